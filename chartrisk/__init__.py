@@ -1,0 +1,1 @@
+"""The application: settings, commands, ETL jobs, the HTTP app and the demo."""

@@ -1,0 +1,1 @@
+"""Everything that talks to other systems. Each connector is handed a function that stores."""

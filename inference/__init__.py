@@ -1,0 +1,1 @@
+"""Models, training and bundles. Sees streams, never HL7, FHIR or SQL."""

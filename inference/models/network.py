@@ -1,0 +1,122 @@
+"""A neural model: a text encoder and a lab encoder, either of which may be absent, a fusion and a head."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from inference.design import Design
+from inference.inputs import Floats
+from inference.models import Files, TextFeatures
+from inference.models.forest import Forests
+from inference.models.hardware import best_device, has_bf16
+from inference.models.labs import Leaves, value_encoder
+from inference.models.parts import FUSED_WIDTH, LabEncoder, LabFeatures, TextEncoder
+from inference.models.scaling import Scaling
+
+
+class Network(nn.Module):
+    prior: Tensor
+
+    def __init__(
+        self, text: TextEncoder | None, labs: LabEncoder | None, design: Design, prior: Floats
+    ) -> None:
+        super().__init__()
+        self.design = design
+        self.text = text
+        self.labs = labs
+        self.register_buffer("prior", torch.tensor(prior).float())
+        # What stands for the text of a row that has none.
+        self.absent = nn.Parameter(torch.zeros(text.width if text else 0))
+        self._attentive = design.fusion == "attentive" and text is not None and labs is not None
+        width = sum(part.width for part in (text, labs) if part)
+        self.head = _head(2 * FUSED_WIDTH if self._attentive else width, len(prior), design)
+
+    @classmethod
+    def load(cls, files: Files, design: Design, classes: int) -> Self:
+        text: TextEncoder | None = None
+        labs: LabEncoder | None = None
+        if design.text == "transformer":
+            from inference.models.transformer import Transformer
+
+            text = Transformer.load(files, design)
+        if design.labs == "leaves":
+            labs = Leaves(Scaling.load(files), Forests.load(files))
+        elif design.labs:
+            labs = value_encoder(Scaling.load(files), design)
+        network = cls(text, labs, design, np.zeros(classes))
+        network.load_state_dict(safetensors.torch.load(files["weights.safetensors"]))
+        return network.eval()
+
+    def files(self) -> Files:
+        weights = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
+        parts = {name: data for part in (self.text, self.labs) if part for name, data in part.files().items()}
+        return {**parts, "weights.safetensors": safetensors.torch.save(weights)}
+
+    def text_vectors(self, texts: Sequence[list[int]]) -> Tensor:
+        vectors = self.absent.expand(len(texts), -1)
+        present = [index for index, text in enumerate(texts) if text]
+        if self.text is None or not present:
+            return vectors
+        encoded = self.text([texts[index] for index in present]).to(vectors)
+        return vectors.index_copy(0, torch.tensor(present, device=vectors.device), encoded)
+
+    def forward(self, text: Tensor, labs: Tensor | None) -> tuple[Tensor, Tensor | float]:
+        """Text vectors and prepared labs give logits, and a penalty to add to the training loss."""
+        found = self.labs(labs) if self.labs else LabFeatures(text[:, :0])
+        if self._attentive:
+            # Each vector is a projection and then an infusion, which goes to the other stream.
+            fused = text + found.vector.roll(FUSED_WIDTH, 1)
+        else:
+            fused = torch.cat([text, found.vector], 1)
+        return self.head(fused) + self.prior + found.logits, found.penalty
+
+    def serve(self, precision: Literal["auto", "fp32", "bf16"]) -> str:
+        """Only the text encoder goes to a GPU or to bf16. The rest is too small to gain."""
+        self.eval().cpu()
+        if self.text is None:
+            return "fp32"
+        device = best_device()
+        self.text.to(device)
+        wanted = precision == "bf16" or (precision == "auto" and has_bf16(device))
+        if not wanted or self.design.text != "transformer":
+            return "fp32"
+        self.text.get_submodule("body").to(torch.bfloat16)
+        return "bf16"
+
+    @torch.inference_mode()
+    def encode(self, texts: Sequence[str]) -> list[TextFeatures]:
+        if self.text is None:
+            return [TextFeatures(np.zeros(0, np.float32))] * len(texts)
+        features = []
+        # One at a time, so nothing is padded and no text depends on its neighbours.
+        for text in texts:
+            tokens = self.text.vocabulary.read(text, self.design.max_tokens)
+            vector = self.text_vectors([tokens.ids])[0].detach().cpu().numpy().copy()
+            features.append(TextFeatures(vector, tokens.omitted, tokens.unknown / max(1, len(tokens.ids))))
+        return features
+
+    @torch.inference_mode()
+    def logits(self, texts: Sequence[TextFeatures], labs: Floats) -> Floats:
+        device = self.prior.device
+        vectors = torch.from_numpy(np.array([text.vector for text in texts])).to(device)
+        logits, _ = self(vectors, self.labs.prepare(labs).to(device) if self.labs else None)
+        return np.asarray(logits.cpu().numpy(), dtype=np.float64)
+
+
+def _head(width: int, classes: int, design: Design) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for _ in range(design.head_layers if design.hidden else 0):
+        layers += [nn.Linear(width, design.hidden), nn.ReLU()]
+        if design.batch_norm:
+            layers.append(nn.BatchNorm1d(design.hidden))
+        layers.append(nn.Dropout(design.dropout))
+        width = design.hidden
+    # At zero, training starts from the prevalence and whatever the trees know.
+    output = nn.Linear(width, classes)
+    nn.init.zeros_(output.weight)
+    nn.init.zeros_(output.bias)
+    return nn.Sequential(*(layers or [nn.Dropout(design.dropout)]), output)

@@ -25,6 +25,8 @@ class Inbound(Struct, frozen=True, kw_only=True):
     type: str = ""
     # Why it was refused. It is kept as failed, and can be replayed.
     refusal: str | None = None
+    # Set with a refusal when `raw` is only a part of what was sent (too large, cut off). Never replayed.
+    fragment: bool = False
 
 
 class Context(Struct, frozen=True, kw_only=True):

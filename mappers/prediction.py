@@ -75,3 +75,17 @@ class Prediction(Struct, frozen=True, kw_only=True):
     # The arithmetic that the encoder ran in, and the tokens past the model's limit.
     precision: str = ""
     omitted_tokens: int = 0
+
+
+class Standing(Struct, frozen=True, kw_only=True):
+    """The last thing said about a stay under one task and mode."""
+
+    prediction: Prediction
+    visit: str
+    # Of the inputs together, and of each fact among them.
+    digest: str = ""
+    basis: tuple[str, ...] = ()
+
+    @property
+    def has_number(self) -> bool:
+        return self.prediction.action in ("scored", "amended")

@@ -41,6 +41,8 @@ class Streams(Struct, frozen=True, kw_only=True):
     passages: tuple[Passage, ...] = ()
     # What the task's limit on text left out.
     omitted_characters: int = 0
+    # Class names from the task that this one follows: the true ones in training, the predicted in service.
+    given: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:

@@ -41,6 +41,8 @@ class Window(Section, frozen=True, kw_only=True):
     anchor: str = "arrival"
     opens_hours: Hours = 0
     closes_hours: Hours = 24
+    # Only what was observed by the anchor counts, though it may be released later.
+    inputs_end_at_anchor: bool = False
 
     def __post_init__(self) -> None:
         if self.closes_hours <= self.opens_hours:
@@ -92,8 +94,17 @@ class OutcomeClass(Section, frozen=True, kw_only=True):
     codings: tuple[Coding, ...] = ()
     # It happened if the stay has a final diagnosis with one of these prefixes,
     diagnoses: tuple[str, ...] = ()
-    # or came to have this patient class.
+    # or came to have this patient class,
     patient_class: PatientClass | None = None
+    # or came to a location that matches one of these patterns,
+    locations: tuple[str, ...] = ()
+    # or has an order for one of these procedures,
+    ordered: tuple[str, ...] = ()
+    # or a culture of this kind, taken inside the window, grew something whose name has none of these,
+    culture: str | None = None
+    contaminants: tuple[str, ...] = ()
+    # or ended in death.
+    death: bool = False
 
 
 class Outcome(Section, frozen=True, kw_only=True):
@@ -102,6 +113,8 @@ class Outcome(Section, frozen=True, kw_only=True):
     classes: Annotated[tuple[OutcomeClass, ...], Meta(min_length=1)]
     # How long after discharge the outcome is taken as known, since diagnoses are coded late.
     settle_hours: Hours = 24 * 7
+    # A transfer, order or death counts only this long after the anchor. By default, until discharge.
+    horizon_hours: Hours | None = None
 
     def __post_init__(self) -> None:
         if self.shape == "binary" and len(self.classes) != 1:
@@ -141,6 +154,8 @@ class Task(Section, frozen=True, kw_only=True):
     name: str
     title: str
     intended_use: str = ""
+    # Another task, whose most probable class is an input of this one.
+    follows: str | None = None
     cohort: Cohort = Cohort()
     window: Window = Window()
     labs: LabPolicy = LabPolicy()

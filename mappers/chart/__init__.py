@@ -1,0 +1,1 @@
+"""From the facts about some identifiers to patients, their stays and their current results."""

@@ -1,0 +1,162 @@
+"""Puts identity, visits and versions together: the patients and their stays as known at one time."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from mappers.chart import versions
+from mappers.chart.identity import Identity, identities
+from mappers.chart.visits import Visit, VisitFinder, visits
+from mappers.facts import (
+    ALWAYS,
+    AnyFact,
+    Culture,
+    Diagnosis,
+    Encounter,
+    Identifier,
+    Lab,
+    Merge,
+    Note,
+    Order,
+    Patient,
+    Sex,
+)
+
+Clinical = TypeVar("Clinical", Lab, Culture, Note, Diagnosis, Order)
+
+
+class Person(Struct, frozen=True, kw_only=True):
+    identity: Identity
+    name: str | None = None
+    birth_date: date | None = None
+    sex: Sex | None = None
+    died_at: datetime | None = None
+    # Messages left out because they give a birth date that this patient was never registered with.
+    doubted_messages: tuple[int, ...] = ()
+
+
+class Stay(Struct, frozen=True, kw_only=True):
+    """A visit that took place, with the standing version of everything that belongs to it."""
+
+    person: Person
+    visit: Visit
+    arrived_at: datetime
+    labs: Sequence[Lab] = ()
+    cultures: Sequence[Culture] = ()
+    notes: Sequence[Note] = ()
+    diagnoses: Sequence[Diagnosis] = ()
+    orders: Sequence[Order] = ()
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return min(filter(None, (self.visit.discharged_at, self.person.died_at)), default=None)
+
+
+class Chart(Struct, frozen=True, kw_only=True):
+    known_at: datetime
+    people: tuple[Person, ...]
+    stays: tuple[Stay, ...]
+    # Results that fit no visit, or more than one, with the patient that each is of.
+    unplaced: tuple[tuple[Person, Lab | Culture | Note | Order], ...]
+
+
+def resolve(facts: Iterable[AnyFact], known_at: datetime) -> Chart:
+    """The same facts give the same chart in any order, as long as their source times differ."""
+    known = versions.known_facts(facts, known_at)
+    found = identities(known)
+    owner = {name: index for index, one in enumerate(found) for name in (*one.identifiers, *one.retired)}
+    owned: list[list[AnyFact]] = [[] for _ in found]
+    moves = [merge for merge in _merges(known) if merge.scope == "move"]
+    for fact in known:
+        owned[_owner_after_moves(fact, moves, owner)].append(fact)
+
+    people, stays, unplaced = [], [], []
+    for identity, own in zip(found, owned, strict=True):
+        patients = [fact for fact in own if isinstance(fact, Patient)]
+        person = _person(identity, patients)
+        people.append(person)
+        if not _deleted(identity, patients):
+            own_stays, rest = _stays(person, [f for f in own if f.message_id not in person.doubted_messages])
+            stays += own_stays
+            unplaced += [(person, fact) for fact in rest]
+    return Chart(known_at=known_at, people=tuple(people), stays=tuple(stays), unplaced=tuple(unplaced))
+
+
+def _merges(facts: Sequence[AnyFact]) -> list[Merge]:
+    newest = versions.latest(fact for fact in facts if isinstance(fact, Merge))
+    return sorted((merge for merge in newest if not merge.undone), key=lambda merge: merge.version)
+
+
+def _owner_after_moves(fact: AnyFact, moves: Sequence[Merge], owner: dict[Identifier, int]) -> int:
+    index = owner[fact.subject]
+    for move in () if isinstance(fact, Patient) else moves:
+        named = fact.visit == move.prior_visit if move.prior_visit else fact.account == move.prior_account
+        if named and (fact.visit or fact.account) and any(owner.get(prior) == index for prior in move.prior):
+            index = owner[move.subject]
+    return index
+
+
+def _person(identity: Identity, patients: Sequence[Patient]) -> Person:
+    fields: dict[str, Any] = {}
+    # The surviving record outranks a merged one, and registration outranks the PID of a result.
+    for patient in sorted(patients, key=lambda fact: (fact.subject in identity.identifiers, fact.registered)):
+        for field in patient.cleared:
+            fields.pop(field, None)
+        for field in ("name", "birth_date", "sex", "died_at"):
+            if (value := getattr(patient, field)) is not None:
+                fields[field] = value
+        if patient.deceased is False:
+            fields.pop("died_at", None)
+        elif patient.deceased and not fields.get("died_at"):
+            fields["died_at"] = patient.received_at if patient.released_at == ALWAYS else patient.released_at
+    registered = {patient.birth_date for patient in patients if patient.registered} - {None}
+    doubted = {
+        p.message_id for p in patients if registered and p.birth_date and p.birth_date not in registered
+    }
+    return Person(identity=identity, doubted_messages=tuple(sorted(doubted)), **fields)
+
+
+def _deleted(identity: Identity, patients: Sequence[Patient]) -> bool:
+    own = [patient for patient in patients if patient.registered and patient.subject in identity.identifiers]
+    return bool(own) and own[-1].deleted
+
+
+def _stays(person: Person, facts: Sequence[AnyFact]) -> tuple[list[Stay], list[Lab | Culture | Note | Order]]:
+    by_kind: dict[type, list[Any]] = defaultdict(list)
+    for fact in facts:
+        by_kind[type(fact)].append(fact)
+    renames = [merge for merge in _merges(by_kind[Merge]) if merge.scope in ("visit", "account")]
+    found = visits(by_kind[Encounter], renames)
+    finder = VisitFinder(found)
+
+    def by_visit(clinical: Iterable[Clinical]) -> dict[int | None, list[Clinical]]:
+        placed: dict[int | None, list[Clinical]] = defaultdict(list)
+        for fact in clinical:
+            placed[finder.find(fact, fact.observed_at)].append(fact)
+        return placed
+
+    all_orders = versions.current_orders(by_kind[Order])
+    cancelled = tuple(order.key + "|" for order in all_orders if order.status == "cancelled")
+    orders = by_visit(order for order in all_orders if order.status != "cancelled")
+    labs = by_visit(versions.current_results(by_kind[Lab], cancelled))
+    cultures = by_visit(versions.current_results(by_kind[Culture], cancelled))
+    notes = by_visit(versions.current_notes(by_kind[Note], cancelled))
+    diagnoses = by_visit(by_kind[Diagnosis])
+    stays = [
+        Stay(
+            person=person,
+            visit=visit,
+            arrived_at=visit.arrived_at,
+            labs=labs[index],
+            cultures=cultures[index],
+            notes=notes[index],
+            diagnoses=versions.current_diagnoses(diagnoses[index]),
+            orders=orders[index],
+        )
+        for index, visit in enumerate(found)
+        if visit.arrived_at
+    ]
+    return stays, [*labs[None], *cultures[None], *notes[None], *orders[None]]

@@ -1,0 +1,151 @@
+"""Which facts were known at a time, and which version of each result was then current."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from mappers.facts import VOID, AnyFact, Culture, Diagnosis, Fact, Lab, Note, Order
+
+F = TypeVar("F", bound=Fact)
+Result = TypeVar("Result", Lab, Culture)
+Content = TypeVar("Content", Lab, Culture, Note)
+
+_UNSETTLED = frozenset({"registered", "preliminary"})
+_REVISIONS = VOID | {"amended", "corrected"}
+
+
+def known_since(fact: Fact) -> datetime:
+    """A sender's clock may run ahead, but nothing is released after it has reached us."""
+    return min(fact.released_at, fact.received_at) if fact.received_at else fact.released_at
+
+
+def known_facts(facts: Iterable[AnyFact], known_at: datetime) -> list[AnyFact]:
+    """The facts known at that time, oldest version first, less the older versions of FHIR resources."""
+    known = [fact for fact in facts if known_since(fact) <= known_at]
+    known.sort(key=lambda fact: (fact.version, fact.message_id))
+    newest = {
+        (fact.source, fact.reference): (fact.version, fact.message_id) for fact in known if fact.reference
+    }
+    if not newest:
+        return known
+    current: list[AnyFact] = []
+    for fact in known:
+        if not fact.reference or newest[fact.source, fact.reference] == (fact.version, fact.message_id):
+            current.append(fact)
+        elif isinstance(fact, Lab | Culture | Note):
+            # Kept, since the result counts from its first release, and its twin on another feed is stale too.
+            current += [fact, replace(fact, status="cancelled")]
+    return current
+
+
+def latest(facts: Iterable[F]) -> list[F]:
+    return list({fact.key: fact for fact in facts}.values())
+
+
+def current_results(versions: Sequence[Result], cancelled: tuple[str, ...]) -> list[Result]:
+    """The standing version of each result. Its `released_at` is when it first had a value.
+
+    The keys of an order's results start with its own key, so `cancelled` holds such prefixes.
+    """
+    series: dict[str, list[Result]] = defaultdict(list)
+    for version in versions:
+        _apply(series[version.key], version)
+    standing = [
+        result
+        for results in series.values()
+        for result in results
+        if result.status not in VOID and not result.key.startswith(cancelled)
+    ]
+    return _without_stale_twins(standing, versions)
+
+
+def _apply(series: list[Result], new: Result) -> None:
+    index = _revised(series, new)
+    if index is None:
+        series.append(replace(new, released_at=known_since(new)))
+        return
+    old = series[index]
+    if new.keeps_value:
+        series[index] = old if old.status in VOID else replace(old, status=new.status)
+    elif new.status in VOID:
+        series[index] = replace(old, status=new.status)
+    elif new.status not in _UNSETTLED or old.status in _UNSETTLED | VOID:
+        if new.status != "registered" or _content(old) is None:
+            series[index] = replace(new, released_at=_first_release(old, new))
+
+
+def _revised(series: Sequence[Result], new: Result) -> int | None:
+    """Which result the new version is of. A monitor sends many readings under one order number."""
+    for index in reversed(range(len(series))):
+        if new.reference or series[index].observed_at == new.observed_at:
+            return index
+    if series and (new.status in _REVISIONS or new.keeps_value or series[-1].status in _UNSETTLED):
+        return len(series) - 1
+    return None
+
+
+def current_notes(versions: Sequence[Note], cancelled: tuple[str, ...]) -> list[Note]:
+    notes: dict[str, Note] = {}
+    for new in versions:
+        old = notes.get(new.key) or notes.get(new.replaces or "")
+        if old is None:
+            notes[new.key] = replace(new, released_at=known_since(new))
+        elif new.key == old.key and new.status in _UNSETTLED and old.status not in _UNSETTLED | VOID:
+            notes[new.key] = replace(old, restricted=old.restricted or new.restricted)
+        elif new.text is None and new.key == old.key:
+            notes[new.key] = replace(old, status=new.status, restricted=old.restricted or new.restricted)
+        else:
+            notes[new.key] = replace(new, released_at=_first_release(old, new))
+    gone = {note.replaces for note in versions if note.replaces and note.replaces != note.key}
+    gone |= {key for key, note in notes.items() if note.status in VOID or key.startswith(cancelled)}
+    restricted = {key for key, note in notes.items() if note.restricted}
+    standing = [
+        replace(note, restricted=True) if note.appends_to in restricted else note
+        for note in notes.values()
+        if note.text and note.key not in gone and note.appends_to not in gone
+    ]
+    return _without_stale_twins(standing, versions)
+
+
+def current_diagnoses(versions: Sequence[Diagnosis]) -> list[Diagnosis]:
+    last_list = {fact.stage: fact.message_id for fact in versions if fact.snapshot}
+    listed = (fact for fact in versions if not fact.snapshot or fact.message_id == last_list[fact.stage])
+    return [fact for fact in latest(listed) if not fact.void]
+
+
+def current_orders(versions: Sequence[Order]) -> list[Order]:
+    """The newest version of each order, known since its first. Cancelled ones are among them."""
+    orders: dict[str, Order] = {}
+    for new in versions:
+        old = orders.get(new.key, new)
+        first = min(known_since(old), known_since(new))
+        orders[new.key] = replace(new, released_at=first, item=new.item or old.item)
+    return list(orders.values())
+
+
+def _first_release(old: Content, new: Content) -> datetime:
+    return known_since(new) if _content(old) is None else min(old.released_at, known_since(new))
+
+
+def _content(fact: Lab | Culture | Note) -> object:
+    """What a result says, in a form that is equal whichever way it came."""
+    if isinstance(fact, Note):
+        return fact.text
+    if isinstance(fact, Culture):
+        return None if fact.growth is None else (fact.item, fact.growth, fact.organism)
+    return None if fact.value is None else (fact.item, fact.value)
+
+
+def _without_stale_twins(standing: list[Content], versions: Sequence[Content]) -> list[Content]:
+    """A result that came by HL7 and by FHIR is wrong on both once either has corrected it."""
+
+    def said(fact: Content) -> tuple[bool, datetime, object]:
+        return fact.reference is None, fact.observed_at, _content(fact)
+
+    if len({fact.reference is None for fact in versions}) < 2:
+        return standing
+    stale = {said(fact) for fact in versions} - {said(fact) for fact in standing}
+    return [fact for fact in standing if (fact.reference is not None, *said(fact)[1:]) not in stale]

@@ -1,0 +1,93 @@
+"""Training examples from a site's history, each as it would have been seen at a moment in its window."""
+
+import random
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from mappers.chart.resolve import Stay, resolve
+from mappers.chart.versions import known_since
+from mappers.episodes.builder import StreamBuilder
+from mappers.episodes.outcomes import labels
+from mappers.episodes.window import Span, exclusion, spans
+from mappers.facts import AnyFact
+from mappers.streams import Example
+from mappers.task import Task
+
+# Each try resolves the chart again, so a stay with thousands of results must not try them all.
+_MOST_MOMENTS_TRIED = 8
+
+
+def examples(
+    builder: StreamBuilder, facts: Sequence[AnyFact], now: datetime, leader: Task | None = None
+) -> Iterator[Example | str]:
+    """For each stay, one example or the reason why it gives none. `leader` is the task that this one follows."""
+    task = builder.task
+    for stay in resolve(facts, now).stays:
+        windows = spans(task, stay)
+        if stay.person.identity.held:
+            yield stay.person.identity.held
+        elif not windows:
+            yield "the window never opened"
+        elif (happened := labels(task.outcome, stay, windows[0], now)) is None:
+            yield "the outcome is not known"
+        elif (given := _given(leader, stay, now)) is None:
+            yield "the outcome of the task that it follows is not known"
+        else:
+            yield _example(builder, facts, stay, windows[0], happened, given)
+
+
+def _given(leader: Task | None, stay: Stay, now: datetime) -> tuple[str, ...] | None:
+    if leader is None:
+        return ()
+    windows = spans(leader, stay)
+    happened = labels(leader.outcome, stay, windows[0], now) if windows else None
+    return (
+        None if happened is None else tuple(one.name for one in leader.outcome.classes if one.key in happened)
+    )
+
+
+def _example(
+    builder: StreamBuilder,
+    facts: Sequence[AnyFact],
+    stay: Stay,
+    span: Span,
+    happened: tuple[str, ...],
+    given: tuple[str, ...],
+) -> Example | str:
+    reason = "the stay was not yet known in its window"
+    for moment in _moments(facts, stay, span):
+        then = same_stay(stay, resolve(facts, known_at=moment).stays)
+        span_then = then and next((one for one in spans(builder.task, then) if one.holds(moment)), None)
+        if then is None or span_then is None:
+            continue
+        streams = builder.streams(then, span_then, moment, given)
+        refusal = exclusion(builder.task, then, span_then, moment) or builder.shortfall(then, streams)
+        if refusal is None:
+            group = str(stay.person.identity.identifiers[0])
+            return Example(streams=streams, labels=happened, group=group, moment=moment)
+        reason = refusal
+    return reason
+
+
+def _moments(facts: Sequence[AnyFact], stay: Stay, span: Span) -> list[datetime]:
+    """The times at which the engine would have scored, in a random order that is the same on every run.
+
+    The last is among them, since it is the most likely to have enough input.
+    """
+    times = {known_since(fact) for fact in facts} | {span.opens_at}
+    inside = sorted(time for time in times if span.holds(time))
+    chance = random.Random(f"{stay.person.identity.identifiers[0]} {stay.visit.names[0]}")
+    return list(dict.fromkeys([*chance.sample(inside, min(len(inside), _MOST_MOMENTS_TRIED)), inside[-1]]))
+
+
+def same_stay(stay: Stay, earlier: Sequence[Stay]) -> Stay | None:
+    """The stay as it was known before later merges."""
+    identity = stay.person.identity
+    identifiers = {*identity.identifiers, *identity.retired}
+    names = {*stay.visit.names, *stay.visit.retired_names}
+    matching = (
+        one
+        for one in earlier
+        if identifiers.intersection(one.person.identity.identifiers) and names.intersection(one.visit.names)
+    )
+    return min(matching, key=lambda one: one.arrived_at, default=None)

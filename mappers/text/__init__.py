@@ -1,0 +1,1 @@
+"""Notes become the text stream: chosen, standardised, with numbers and the answer taken out."""

@@ -1,0 +1,1 @@
+"""Finds the measurements that a note states as the patient's own and current."""

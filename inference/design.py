@@ -7,6 +7,8 @@ from msgspec import Meta
 from mappers.task import Section
 
 FOLDS = 5
+# As an encoder's name: one that is made on the spot, with no download.
+SCRATCH = "scratch"
 
 TextPart = Literal["transformer", "cnn", "bag", "bilstm", "abilstm", "han", "awd_lstm", "tfidf"]
 LabPart = Literal["leaves", "raw", "autoencoder", "tabular"]

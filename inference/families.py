@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from inference.design import Design
+from inference.design import Design, LabPart, Learner, TextPart
 from mappers.errors import SettingsError
 from mappers.task import ModelChoice
 
@@ -27,7 +27,9 @@ class Family(Struct, frozen=True):
             if design.text == "transformer":
                 names += ["max_tokens", "pooling", "fine_tune"]
             elif design.text:
-                names += ["max_tokens", "pretrain", "augment"]
+                names += (
+                    ["max_tokens"] if design.text == "awd_lstm" else ["max_tokens", "pretrain", "augment"]
+                )
         return {name: getattr(design, name) for name in names}
 
 
@@ -38,6 +40,23 @@ def _like(design: Design, **changes: Any) -> Design:
 # One member, because each would cost a run of the encoder for every note.
 _BERT = Design(text="transformer", members=1, epochs=12, patience=2, batch_size=16)
 _FUSION = _like(_BERT, labs="leaves", fusion="attentive")
+_TEXTCNN = Design(text="cnn", labs="raw", dropout=0.5, focal_gamma=2.0, pretrain=True, augment=True)
+_CULTURE = Design(text="abilstm", labs="autoencoder", hidden=64, dropout=0.5, undersample=True)
+_ULMFIT = Design(text="awd_lstm", labs="tabular", hidden=64, head_layers=2, batch_norm=True, select="mcc")
+_CLASSICAL: dict[Learner, str] = {
+    "logistic": "Logistic regression",
+    "svm": "A linear support vector machine",
+    "mlp": "A perceptron with one hidden layer",
+    "lightgbm": "LightGBM",
+    "naive_bayes": "Bernoulli naive Bayes",
+    "adaboost": "AdaBoost over small trees",
+    "gbdt": "Gradient-boosted decision trees",
+}
+_READINGS: list[tuple[str, str, TextPart | None, LabPart | None]] = [
+    ("", "TF-IDF and labs", "tfidf", "raw"),
+    ("tfidf_", "TF-IDF", "tfidf", None),
+    ("labs_", "labs", None, "raw"),
+]
 
 FAMILIES = {
     "attentive_fusion": Family("BERT and LightGBM leaves, joined by attentive fusion", _FUSION),
@@ -46,6 +65,32 @@ FAMILIES = {
     ),
     "bert": Family("BERT on text, with a conv-tanh-linear head over all tokens", _BERT),
     "bert_cls": Family("BERT on text, from the [CLS] token alone", _like(_BERT, pooling="cls")),
+    "textcnn": Family(
+        "TextCNN on word2vec, with focal loss and augmentation, beside any lab values", _TEXTCNN
+    ),
+    "cnn": Family("TextCNN on text, with no pre-training", Design(text="cnn", dropout=0.5)),
+    "fasttext": Family("The mean of word and word-pair vectors, on text", Design(text="bag", pretrain=True)),
+    "han": Family("A hierarchical attention network on text", Design(text="han", pretrain=True)),
+    "abilstm_dae": Family("An attention BiLSTM and a denoising autoencoder, with undersampling", _CULTURE),
+    "bilstm_dae": Family("A BiLSTM and a denoising autoencoder", _like(_CULTURE, text="bilstm")),
+    "cnn_dae": Family("TextCNN and a denoising autoencoder", _like(_CULTURE, text="cnn")),
+    "abilstm": Family("An attention BiLSTM on text", _like(_CULTURE, labs=None)),
+    "bilstm": Family("A BiLSTM on text", _like(_CULTURE, text="bilstm", labs=None)),
+    "tabular_text": Family("An AWD-LSTM and a tabular network under a nine-layer head", _ULMFIT),
+    "tabular": Family("The tabular network on labs", _like(_ULMFIT, text=None, hidden=0)),
+    "awd_lstm": Family("The AWD-LSTM on text", _like(_ULMFIT, labs=None)),
+    **{
+        prefix + learner: Family(f"{name} on {reads}", Design(learner=learner, text=text, labs=labs))
+        for prefix, reads, text, labs in _READINGS
+        for learner, name in _CLASSICAL.items()
+        if not prefix or learner in ("logistic", "svm", "mlp", "lightgbm")
+    },
+}
+
+LANGUAGE_MODELS = {
+    "masked": "Masked-language modelling of a BERT, for attentive_fusion and the other BERT families",
+    "word2vec": "Skip-gram word vectors, for textcnn and the other word-vector families",
+    "recurrent": "An AWD-LSTM that predicts the next word, for tabular_text and awd_lstm",
 }
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import threading
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 from cachetools import LRUCache
@@ -11,7 +10,7 @@ from msgspec import Struct
 
 from inference.bundle import Bundle
 from inference.inputs import lab_matrix, text_of
-from inference.models import TextFeatures, load_members
+from inference.models import Precision, TextFeatures, load_members
 from inference.probability import calibrated
 from mappers.errors import ChartriskError
 from mappers.streams import Streams
@@ -35,13 +34,14 @@ class Score(Struct, frozen=True, kw_only=True):
 class Scorer:
     """Several threads may call it at once, and one with cached text never waits for the encoder."""
 
-    def __init__(self, bundle: Bundle, precision: Literal["auto", "fp32", "bf16"] = "auto") -> None:
+    def __init__(self, bundle: Bundle, precision: Precision = "auto") -> None:
         self.manifest = bundle.manifest
         self._members = load_members(bundle)
         drift = self.manifest.bf16_drift
         if precision == "auto" and (drift is None or drift > MAX_BF16_DRIFT):
             precision = "fp32"
-        self.precision = [member.serve(precision) for member in self._members][0]  # noqa: RUF015
+        for member in self._members:
+            self.precision = member.serve(precision)
         self._cache: LRUCache[bytes, Sequence[TextFeatures]] = LRUCache(CACHE_BYTES, _size)
         self._lock = threading.Lock()
 

@@ -10,6 +10,7 @@ from inference.bundle import Bundle
 from inference.inputs import Floats
 
 Files = Mapping[str, bytes]
+Precision = Literal["auto", "fp32", "bf16"]
 
 
 class TextFeatures(Struct, frozen=True):
@@ -21,7 +22,7 @@ class TextFeatures(Struct, frozen=True):
 
 
 class Member(Protocol):
-    def serve(self, precision: Literal["auto", "fp32", "bf16"]) -> str:
+    def serve(self, precision: Precision) -> str:
         """Readies it for scoring and for nothing else. Returns the precision that it took."""
 
     def encode(self, texts: Sequence[str]) -> list[TextFeatures]: ...
@@ -36,13 +37,19 @@ def member_folder(index: int) -> str:
 
 
 def load_members(bundle: Bundle) -> list[Member]:
-    from inference.models.network import Network
+    return [_load(bundle, member_folder(index)) for index in range(bundle.manifest.options.members)]
 
-    manifest = bundle.manifest
-    members: list[Member] = []
-    for folder in map(member_folder, range(manifest.options.members)):
-        files = {
-            name.removeprefix(folder): data for name, data in bundle.files.items() if name.startswith(folder)
-        }
-        members.append(Network.load(files, manifest.options, len(manifest.classes)))
-    return members
+
+def _load(bundle: Bundle, folder: str) -> Member:
+    """Imports only what the family needs: a classical one needs no torch."""
+    files = {
+        name.removeprefix(folder): data for name, data in bundle.files.items() if name.startswith(folder)
+    }
+    design = bundle.manifest.options
+    if design.learner == "network":
+        from inference.models.network import Network
+
+        return Network.load(files, design, len(bundle.manifest.classes))
+    from inference.models.classical import Classical
+
+    return Classical.load(files, design)

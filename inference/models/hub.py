@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from inference.design import SCRATCH
 from inference.models.vocabulary import Vocabulary
 from mappers.errors import SettingsError
 
@@ -19,9 +20,8 @@ os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
 import torch
 import transformers
 
-__all__ = ["SCRATCH", "default_encoder", "open_encoder", "transformers"]
+__all__ = ["default_encoder", "open_encoder", "save_encoder", "transformers"]
 
-SCRATCH = "scratch"
 _BY_LANGUAGE = {"en": "google-bert/bert-base-uncased", "zh": "google-bert/bert-base-chinese"}
 
 
@@ -60,3 +60,9 @@ def open_encoder(name: str, texts: Sequence[str], kind: Any) -> tuple[Any, Vocab
             f"The encoder {name!r} is a {model.config.model_type} model, not a BERT-like one."
         )
     return model, vocabulary
+
+
+def save_encoder(folder: Path, model: Any, vocabulary: Vocabulary) -> None:
+    model.save_pretrained(folder)
+    tokenizer: Any = transformers.PreTrainedTokenizerFast
+    tokenizer(tokenizer_object=vocabulary.tokenizer).save_pretrained(folder)

@@ -7,14 +7,14 @@ from inference.design import Design
 from inference.inputs import Floats, Integers
 from inference.models import Files
 from inference.models.forest import Forests
-from inference.models.parts import Infusion, LabEncoder, LabFeatures
+from inference.models.parts import Infusion, LabEncoder, LabFeatures, dense_layers
 from inference.models.scaling import Scaling
 
 _CHANNELS = 16
 
 
 class Leaves(LabEncoder):
-    """Embeds the multi-hot vector of leaves, a position for each tree, and passes on the trees' own logits."""
+    """Embeds the multi-hot vector of leaves, a position for each tree, and passes on the trees' logits."""
 
     values: Tensor
 
@@ -70,5 +70,38 @@ class InfusedValues(Values):
         return LabFeatures(self.pool(prepared[:, None]))
 
 
+class Autoencoder(Values):
+    """Six layers that restore the values from a corrupted copy. The head reads the middle one."""
+
+    def __init__(self, scaling: Scaling, design: Design) -> None:
+        super().__init__(scaling, design)
+        self.width = 64
+        self.encoder = nn.Sequential(
+            *dense_layers([scaling.width, 256, 128], 0, False), nn.Linear(128, self.width)
+        )
+        self.decoder = nn.Sequential(
+            *dense_layers([self.width, 128, 256], 0, False), nn.Linear(256, scaling.width)
+        )
+
+    def forward(self, prepared: Tensor) -> LabFeatures:
+        if not self.training:
+            return LabFeatures(self.encoder(prepared))
+        code = self.encoder(nn.functional.dropout(prepared, 0.1) + 0.2 * torch.randn_like(prepared))
+        return LabFeatures(code, penalty=nn.functional.mse_loss(self.decoder(code), prepared))
+
+
+class Tabular(Values):
+    """fastai's tabular network, at its usual widths."""
+
+    def __init__(self, scaling: Scaling, design: Design) -> None:
+        super().__init__(scaling, design)
+        self.width = 100
+        self.layers = nn.Sequential(*dense_layers([scaling.width, 200, self.width], design.dropout, True))
+
+    def forward(self, prepared: Tensor) -> LabFeatures:
+        return LabFeatures(self.layers(prepared))
+
+
 def value_encoder(scaling: Scaling, design: Design) -> Values:
-    return (InfusedValues if design.fusion == "attentive" else Values)(scaling, design)
+    raw = InfusedValues if design.fusion == "attentive" else Values
+    return {"raw": raw, "autoencoder": Autoencoder, "tabular": Tabular}[str(design.labs)](scaling, design)

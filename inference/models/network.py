@@ -1,7 +1,7 @@
 """A neural model: a text encoder and a lab encoder, either of which may be absent, a fusion and a head."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import safetensors.torch
@@ -10,12 +10,14 @@ from torch import Tensor, nn
 
 from inference.design import Design
 from inference.inputs import Floats
-from inference.models import Files, TextFeatures
+from inference.models import Files, Precision, TextFeatures
 from inference.models.forest import Forests
-from inference.models.hardware import best_device, has_bf16
+from inference.models.hardware import best_device
 from inference.models.labs import Leaves, value_encoder
-from inference.models.parts import FUSED_WIDTH, LabEncoder, LabFeatures, TextEncoder
+from inference.models.parts import FUSED_WIDTH, LabEncoder, LabFeatures, TextEncoder, dense_layers
 from inference.models.scaling import Scaling
+from inference.models.vocabulary import Vocabulary
+from inference.models.words import word_encoder
 
 
 class Network(nn.Module):
@@ -43,6 +45,8 @@ class Network(nn.Module):
             from inference.models.transformer import Transformer
 
             text = Transformer.load(files, design)
+        elif design.text:
+            text = word_encoder(Vocabulary(files["tokenizer.json"]), design)
         if design.labs == "leaves":
             labs = Leaves(Scaling.load(files), Forests.load(files))
         elif design.labs:
@@ -74,18 +78,10 @@ class Network(nn.Module):
             fused = torch.cat([text, found.vector], 1)
         return self.head(fused) + self.prior + found.logits, found.penalty
 
-    def serve(self, precision: Literal["auto", "fp32", "bf16"]) -> str:
+    def serve(self, precision: Precision) -> str:
         """Only the text encoder goes to a GPU or to bf16. The rest is too small to gain."""
         self.eval().cpu()
-        if self.text is None:
-            return "fp32"
-        device = best_device()
-        self.text.to(device)
-        wanted = precision == "bf16" or (precision == "auto" and has_bf16(device))
-        if not wanted or self.design.text != "transformer":
-            return "fp32"
-        self.text.get_submodule("body").to(torch.bfloat16)
-        return "bf16"
+        return self.text.to(best_device()).serve(precision) if self.text else "fp32"
 
     @torch.inference_mode()
     def encode(self, texts: Sequence[str]) -> list[TextFeatures]:
@@ -108,15 +104,10 @@ class Network(nn.Module):
 
 
 def _head(width: int, classes: int, design: Design) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for _ in range(design.head_layers if design.hidden else 0):
-        layers += [nn.Linear(width, design.hidden), nn.ReLU()]
-        if design.batch_norm:
-            layers.append(nn.BatchNorm1d(design.hidden))
-        layers.append(nn.Dropout(design.dropout))
-        width = design.hidden
+    widths = [width, *[design.hidden] * (design.head_layers if design.hidden else 0)]
+    hidden = dense_layers(widths, design.dropout, design.batch_norm)
     # At zero, training starts from the prevalence and whatever the trees know.
-    output = nn.Linear(width, classes)
+    output = nn.Linear(widths[-1], classes)
     nn.init.zeros_(output.weight)
     nn.init.zeros_(output.bias)
-    return nn.Sequential(*(layers or [nn.Dropout(design.dropout)]), output)
+    return nn.Sequential(*(hidden or [nn.Dropout(design.dropout)]), output)

@@ -1,13 +1,14 @@
 """What every text encoder and lab encoder provides, and the pooling that they share."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from inference.inputs import Floats
-from inference.models import Files
+from inference.models import Files, Precision
 from inference.models.vocabulary import Vocabulary
 
 # The width at which the two streams meet in attentive fusion.
@@ -26,6 +27,10 @@ class TextEncoder(nn.Module):
     def files(self) -> Files:
         """What it needs beside its weights."""
         return {"tokenizer.json": self.vocabulary.definition}
+
+    def serve(self, precision: Precision) -> str:
+        """Readies it for scoring on its device. Returns the precision that it took."""
+        return "fp32"
 
     @property
     def device(self) -> torch.device:
@@ -52,6 +57,16 @@ class LabEncoder(nn.Module):
     def files(self) -> Files:
         """What it needs beside its weights."""
         raise NotImplementedError
+
+
+def dense_layers(widths: Sequence[int], dropout: float, batch_norm: bool) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+        if batch_norm:
+            layers.append(nn.BatchNorm1d(outputs))
+        layers.append(nn.Dropout(dropout))
+    return layers
 
 
 def pad(texts: Sequence[list[int]], device: torch.device) -> tuple[Tensor, Tensor]:

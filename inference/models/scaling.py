@@ -25,8 +25,7 @@ class Scaling:
             values, tie = np.unique(column, return_inverse=True)
             self._curves.append((values, np.bincount(tie, _NORMAL) / np.bincount(tie)))
         self._medians = quantiles[:, len(_LEVELS) // 2]
-        self.items = len(quantiles)
-        self.width = self.items + int(gaps_known.sum())
+        self.width = len(quantiles) + int(gaps_known.sum())
 
     @classmethod
     def fit(cls, labs: Floats) -> Self:
@@ -49,7 +48,7 @@ class Scaling:
         return {"scaling.safetensors": safetensors.numpy.save(arrays)}
 
     def filled(self, labs: Floats) -> Floats:
-        """For trees. LightGBM reads a gap as 0 in an item that had none in training, so it gets the median."""
+        """For LightGBM, which would read a gap as 0 in an item that had none in training."""
         return np.where(np.isnan(labs) & ~self._gaps_known, self._medians, labs)
 
     def scaled(self, labs: Floats) -> Floats:

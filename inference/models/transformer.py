@@ -10,16 +10,14 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from inference.design import Design
-from inference.models import Files
-from inference.models.hardware import has_bf16
+from inference.models import Files, Precision
+from inference.models.hardware import bf16_pays, fast_training, has_bf16, pack_linear_layers
 from inference.models.hub import transformers
 from inference.models.parts import Infusion, TextEncoder, mean_pool, pad
 from inference.models.vocabulary import Vocabulary
 
 # Past this many tokens a training step recomputes activations. bert-base keeps about 0.6 MB a token.
 _TOKENS_AT_ONCE = 4096
-# Below this width, casting costs more than bf16 saves.
-BF16_FROM_WIDTH = 256
 
 
 class Windows:
@@ -75,10 +73,21 @@ class Transformer(TextEncoder):
     def files(self) -> Files:
         return {**super().files(), "config.json": self.body.config.to_json_string().encode()}
 
+    def serve(self, precision: Precision) -> str:
+        bf16 = precision == "bf16" or (precision == "auto" and bf16_pays(self.device, self.channels))
+        if bf16:
+            self.body.to(torch.bfloat16)
+        if self.device.type == "cpu" and (not bf16 or has_bf16(self.device)):
+            pack_linear_layers(self.body)
+            if bf16:
+                # On a CPU two plain products in bf16 beat the fused attention kernel.
+                self.body.set_attn_implementation("eager")
+        return "bf16" if bf16 else "fp32"
+
     def forward(self, texts: Sequence[list[int]]) -> Tensor:
         windows = [self._windows(text) for text in texts]
         flat = [window for text in windows for window in text]
-        states = iter(self._padded(flat) if self.training else self._unpadded(flat))
+        states = iter(self._padded(flat) if len(texts) > 1 else self._unpadded(flat))
         rows = [torch.cat([state[: self._kept] for state in islice(states, len(text))]) for text in windows]
         padded = nn.utils.rnn.pad_sequence(rows, batch_first=True).float()
         lengths = torch.tensor([len(row) for row in rows], device=self.device)
@@ -91,12 +100,11 @@ class Transformer(TextEncoder):
         return [self.body(torch.tensor([window], device=self.device))[0][0] for window in windows]
 
     def _padded(self, windows: Sequence[list[int]]) -> list[Tensor]:
-        recompute = sum(map(len, windows)) > _TOKENS_AT_ONCE
-        mixed = self.channels >= BF16_FROM_WIDTH and has_bf16(self.device)
+        recompute = self.training and sum(map(len, windows)) > _TOKENS_AT_ONCE
         states = {}
         for group in _of_like_length(windows):
             ids, mask = pad([windows[index] for index in group], self.device)
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
+            with fast_training(self.device, self.channels, self.training):
                 output = (
                     checkpoint(self.body, ids, attention_mask=mask, use_reentrant=False)
                     if recompute

@@ -31,9 +31,7 @@ class Vocabulary:
         self.tokenizer.no_padding()
         self.tokenizer.encode_special_tokens = True
         self.size: int = self.tokenizer.get_vocab_size()
-        self._unknown = self.tokenizer.token_to_id("[UNK]")
-        if self._unknown is None:
-            self._unknown = self.tokenizer.token_to_id("<unk>")
+        self._unknown = self.special("[UNK]", "<unk>")
 
     @classmethod
     def learn(cls, texts: Iterable[str]) -> Self:
@@ -65,6 +63,12 @@ class Vocabulary:
         ids = self.tokenizer.encode(_valid(text), add_special_tokens=False).ids
         kept = ids[:limit]
         return Tokens(kept, len(ids) - len(kept), kept.count(self._unknown))
+
+    def special(self, *spellings: str) -> int | None:
+        """The id of a token that tokenizers spell in different ways."""
+        return next(
+            (found for found in map(self.tokenizer.token_to_id, spellings) if found is not None), None
+        )
 
     def frame(self) -> tuple[list[int], list[int]]:
         """The ids that an encoder expects before and after a text, such as [CLS] and [SEP]."""

@@ -48,7 +48,7 @@ def train(
         raise ChartriskError(f"An attachment cannot be named {taken[0]!r}, which the bundle uses.")
     cases = Cases.of(examples, shape, classes, inputs)
     design = _for_streams_present(design, cases, model.family)
-    encoder = model.encoder if design.text else None
+    encoder = model.encoder if design.text and design.learner == "network" else None
     if design.text == "transformer" and encoder is None:
         from inference.models.hub import default_encoder
 
@@ -98,6 +98,10 @@ def train(
 def _fit(
     cases: Cases, held_out: Cases, design: Design, encoder: str | None, run: Run
 ) -> tuple[Member, Floats]:
+    if design.learner != "network":
+        from inference.training.classical import fit_classical
+
+        return fit_classical(cases, held_out, design, run)
     from inference.training.neural import fit_network
 
     return fit_network(cases, held_out, design, encoder, run)

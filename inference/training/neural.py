@@ -13,11 +13,12 @@ from inference.models.labs import Leaves, value_encoder
 from inference.models.network import Network
 from inference.models.parts import LabEncoder, TextEncoder
 from inference.models.scaling import Scaling
-from inference.models.vocabulary import check_readable
+from inference.models.words import WordEncoder
 from inference.probability import log_loss, prior_logits
 from inference.training.cases import Cases
 from inference.training.loop import Layer, Lesson, fit, shuffled
 from inference.training.run import Run
+from inference.training.text import augmented, start_encoder
 from inference.training.validation import best_mcc, calibrate
 from mappers.task import Shape
 
@@ -30,8 +31,11 @@ def fit_network(
 ) -> tuple[Network, Floats]:
     """Returns the network and its logits for the held-out rows."""
     torch.manual_seed(run.seed)
-    text, layers = _text_encoder(cases, design, encoder, run)
+    text, layers = start_encoder(cases.texts, design, encoder, run) if design.text else (None, [])
     texts, held_out_texts = (_token_ids(text, part, design) for part in (cases, held_out))
+    variants = [texts]
+    if design.augment and isinstance(text, WordEncoder):
+        variants.append(augmented(texts, text.embedding.weight))
     labs, prepared = _lab_encoder(cases, design, run)
     held_out_prepared = labs.prepare(held_out.labs) if labs else torch.zeros(len(held_out_texts), 0)
     rows = _sampler(cases, design)
@@ -42,7 +46,10 @@ def fit_network(
     def loss(batch: Integers, random: np.random.Generator) -> Tensor:
         device = network.prior.device
         hidden = random.random(len(batch)) < (_TEXT_DROPOUT if labs else 0)
-        ids = [[] if hide else texts[row] for row, hide in zip(batch, hidden, strict=True)]
+        ids = [
+            [] if hide else variants[random.integers(len(variants))][row]
+            for row, hide in zip(batch, hidden, strict=True)
+        ]
         logits, penalty = network(network.text_vectors(ids), prepared[batch].to(device))
         total: Tensor = (
             focal_loss(logits, targets[batch].to(device), cases.shape, design.focal_gamma) + penalty
@@ -104,30 +111,6 @@ def _token_ids(encoder: TextEncoder | None, cases: Cases, design: Design) -> lis
     if encoder is None:
         return [[] for _ in cases.texts]
     return [encoder.vocabulary.read(text, design.max_tokens).ids for text in cases.texts]
-
-
-def _text_encoder(
-    cases: Cases, design: Design, name: str | None, run: Run
-) -> tuple[TextEncoder | None, list[Layer]]:
-    """The encoder, and those of its layers that learn otherwise than the head."""
-    if design.text is None:
-        return None, []
-    from inference.models.hub import SCRATCH, open_encoder, transformers
-    from inference.models.transformer import Transformer
-
-    body, vocabulary = open_encoder(name or SCRATCH, cases.texts, transformers.AutoModel)
-    check_readable(
-        [vocabulary.read(text, design.max_tokens) for text in cases.texts[:: len(cases.texts) // 2000 + 1]]
-    )
-    encoder = Transformer(body, vocabulary, design)
-    if name == SCRATCH:
-        return encoder, [Layer(list(body.parameters()), design.learning_rate / 2)]
-    body.requires_grad_(design.fine_tune)
-    # A site's notes hold few of the vocabulary's words, and moving those would part them from the rest.
-    body.get_input_embeddings().requires_grad_(False)
-    # 3e-5 for bert-base at the default rate, and more for a narrower encoder.
-    rate = design.learning_rate * 12 / encoder.channels
-    return encoder, [Layer([weight for weight in body.parameters() if weight.requires_grad], rate)]
 
 
 def _lab_encoder(cases: Cases, design: Design, run: Run) -> tuple[LabEncoder | None, Tensor]:

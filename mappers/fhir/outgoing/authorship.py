@@ -3,7 +3,7 @@
 from mappers.fhir.outgoing.elements import Json, ai_asserted, line, our_identifier, present
 from mappers.prediction import Prediction
 
-_AI_SYSTEMS = "http://hl7.org/fhir/uv/aitransparency/CodeSystem/"
+_AI_DEVICE_TYPES = "http://hl7.org/fhir/uv/aitransparency/CodeSystem/AIdeviceTypeCS"
 _TERMINOLOGY = "http://terminology.hl7.org/CodeSystem/"
 _CONTAINED_ID = "model"
 
@@ -19,7 +19,7 @@ def device(prediction: Prediction) -> Json:
             "manufacturer": "chartrisk",
             "deviceName": [{"name": _name(prediction), "type": "user-friendly-name"}],
             "modelNumber": line(prediction.model_family),
-            "type": _artificial_intelligence("AIdeviceTypeCS"),
+            "type": _artificial_intelligence(),
             "version": [{"value": line(prediction.model_version)}],
             "note": [{"text": note} for note in notes if note],
         }
@@ -37,7 +37,7 @@ def provenance(prediction: Prediction, target: str, device: str | None) -> Json:
     who, contained = author(prediction, device)
     agent = {
         "type": {"coding": [{"system": _TERMINOLOGY + "provenance-participant-type", "code": "author"}]},
-        "role": [_artificial_intelligence("AddedProvenanceCS")],
+        "role": [_artificial_intelligence()],
         "who": who,
     }
     return present(
@@ -57,5 +57,5 @@ def _name(prediction: Prediction) -> str:
     return line(f"chartrisk: {prediction.title}")
 
 
-def _artificial_intelligence(code_system: str) -> Json:
-    return {"coding": [{"system": _AI_SYSTEMS + code_system, "code": "Artificial-Intelligence"}]}
+def _artificial_intelligence() -> Json:
+    return {"coding": [{"system": _AI_DEVICE_TYPES, "code": "Artificial-Intelligence"}]}

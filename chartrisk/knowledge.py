@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from chartrisk.code_maps import read_code_maps
 from mappers.errors import SettingsError
 from mappers.labs.catalogue import IGNORE, Catalogue, Item, Procedure
 from mappers.labs.definitions import ItemDefinition, Scales, Units, build_item
@@ -36,16 +37,20 @@ def load_catalogue(etc: Path) -> Catalogue:
                 raise SettingsError(f"{path}, [{key}]: {error}") from None
             items.append(item)
     if not items:
-        raise SettingsError(f"{folder / 'items'} holds no items. `chartrisk init` makes a site that has them.")
+        raise SettingsError(f"{folder / 'items'} holds no items; `chartrisk init` makes a site with them")
     path = folder / "procedures.toml"
     for key, table in _load(path, dict[str, dict[str, Any]]).items():
         try:
             procedure = msgspec.convert({**table, "key": key}, Procedure)
             _claim(procedure, path, claims)
+            if unknown := set(procedure.items) - {item.key for item in items}:
+                raise ValueError(f"no item has the key {min(unknown)}")
         except (ValueError, msgspec.ValidationError) as error:
             raise SettingsError(f"{path}, [{key}]: {error}") from None
         procedures.append(procedure)
-    return Catalogue(items, procedures, growth)
+    entries: list[Item | Procedure] = [*items, *procedures]
+    mapped = read_code_maps(etc / "code-maps", {entry.key: entry for entry in entries})
+    return Catalogue(items, procedures, growth, mapped)
 
 
 def _load(path: Path, shape: type[T]) -> T:

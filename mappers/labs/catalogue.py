@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -80,6 +79,10 @@ class Procedure(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     names: tuple[str, ...] = ()
     culture: bool = False
+    # It gives way when another code names a more particular procedure.
+    general: bool = False
+    # An order for one of these items is an order for this procedure.
+    items: tuple[str, ...] = ()
     loinc: tuple[str, ...] = ()
 
 
@@ -110,7 +113,6 @@ _UNMAPPED = Reading(reason="the code is not in the catalogue or a code map", unm
 _IGNORED = Reading(reason="a code map says to ignore the code")
 
 
-@lru_cache(maxsize=1024)
 def system_name(system: str) -> str:
     """One name for a coding system's HL7 v2 name, URL and OID."""
     name = system.strip().casefold().removeprefix("urn:oid:").rstrip("/")
@@ -128,6 +130,7 @@ class Catalogue:
         self.items = {item.key: item for item in items}
         self.procedures = {procedure.key: procedure for procedure in procedures}
         self._growth = growth
+        self._ordered_as = {key: p for p in self.procedures.values() for key in (p.key, *p.items)}
         entries: list[Item | Procedure] = [*self.items.values(), *self.procedures.values()]
         # A LOINC code with no system is LOINC. Under any other system it is somebody's own code.
         standard = [(s, code, entry) for entry in entries for code in entry.loinc for s in ("loinc", "")]
@@ -169,10 +172,14 @@ class Catalogue:
 
     def procedure(self, codes: Sequence[Code], source: str) -> Procedure | None:
         """The one procedure that the codes name."""
-        keys = {row.key for row in self._rows(codes, source)} - self.items.keys()
-        return self.procedures.get(keys.pop()) if len(keys) == 1 else None
+        keys = {row.key for row in self._rows(codes, source)}
+        named = {self._ordered_as[key].key for key in keys if key in self._ordered_as}
+        if len(named) > 1:
+            named = {key for key in named if not self.procedures[key].general}
+        return self.procedures[named.pop()] if len(named) == 1 and IGNORE not in keys else None
 
     def is_mapped(self, code: Code, source: str) -> bool:
+        """Whether the code names an item or a procedure, or a code map says to ignore it."""
         return bool(self._rows((code,), source))
 
     def growth(self, finding: Code) -> bool | None:
@@ -206,7 +213,7 @@ class Catalogue:
 def _measure(item: Item, number: Number, unit: str) -> Reading:
     value = item.convert(number.value, number.rest or unit)
     if number.rest:
-        if value is None:
+        if value is None or number.rest.isdigit():
             return Reading(item=item.key, reason="the value is more than a number and a unit of the item")
         if unit.strip() and item.convert(number.value, unit) != value:
             return Reading(item=item.key, reason="the unit in the value differs from the result's unit")

@@ -17,9 +17,14 @@ def plain(text: str) -> str:
     return text.strip()
 
 
-@lru_cache(maxsize=4096)
 def unit_spelling(unit: str) -> str:
     """Letter case is kept, since G/L counts cells and g/L weighs them."""
+    # No unit is this long, and such text must not fill the cache.
+    return unit if len(unit) > 100 else _unit_spelling(unit)
+
+
+@lru_cache(maxsize=4096)
+def _unit_spelling(unit: str) -> str:
     return _POWER_OF_TEN.sub(r"10*\1", "".join(plain(unit).split()).translate(_UNIT_MARKS))
 
 

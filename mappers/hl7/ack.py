@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from mappers.errors import UnreadableError
-from mappers.hl7.er7 import STANDARD, CharsetError, Segment, decode, read_header, read_segments, trim
+from mappers.hl7.er7 import MISSING, CharsetError, Segment, decode, read_header, read_segments, trim
 from mappers.hl7.times import format_time
 from mappers.prediction import APPLICATION
 
@@ -26,7 +26,7 @@ _CONDITIONS = {
 _ASKS = {"AL": (True, False), "SU": (True,), "ER": (False,), "NE": ()}
 _NEEDS_PID = frozenset({"ADT", "MDM", "ORU"})
 _TYPE = re.compile(r"[A-Z][A-Z0-9]{2}\b")
-_BLANK_HEADER = Segment(["MSH"], STANDARD)
+_LINE_END = re.compile(rb"[\r\n]")
 # The standard's longest control id, which also bounds what a sender can put into an index.
 _MAX_CONTROL_ID = 199
 
@@ -83,12 +83,10 @@ def screen(raw: bytes, *, charset: str, max_segments: int) -> Screening:
     try:
         header = read_header(data, charset)
     except UnreadableError as error:
-        return Screening("", "", Refusal(100, str(error)), _BLANK_HEADER)
+        return Screening("", "", Refusal(100, str(error)), MISSING)
     control_id = header.raw(10).strip()[:_MAX_CONTROL_ID]
     kind, event = message_type(header)
-    refusal = (
-        _fault(data, header, max_segments) if kind else Refusal(200, "MSH-9 holds no message type", True)
-    )
+    refusal = _fault(data, header, max_segments)
     if refusal is None and not control_id:
         refusal = Refusal(101, "MSH-10 holds no control id")
     return Screening(control_id, f"{kind}^{event}" if event else kind, refusal, header)
@@ -104,18 +102,32 @@ def message_type(header: Segment) -> tuple[str, str]:
 
 def _fault(data: bytes, header: Segment, max_segments: int) -> Refusal | None:
     # A segment takes at least two bytes, so most messages need no counting.
-    if len(data) > 2 * max_segments and (data.count(b"\r") or data.count(b"\n")) >= max_segments:
+    if len(data) > 2 * max_segments and _segment_ends(data) >= max_segments:
         return Refusal(207, f"the message has more than the limit of {max_segments} segments")
     try:
         text = decode(data, header)
     except CharsetError as error:
-        return Refusal(103 if "unknown" in str(error) else 102, str(error))
+        return Refusal(error.code, str(error))
     bar = header.syntax.field
-    if text.find(f"MSH{bar}{header.syntax.encoding}", 1) > 0:
-        return Refusal(100, "the frame holds more than one MSH segment; send each message in its own")
+    several = text.find(f"MSH{bar}{header.syntax.encoding}", 1) > 0
+    return structure_fault(header, several_headers=several, has_pid=f"PID{bar}" in text)
+
+
+def _segment_ends(data: bytes) -> int:
+    """Where CR ends the header, an LF is text."""
+    first = _LINE_END.search(data)
+    return data.count(first[0]) if first else 0
+
+
+def structure_fault(header: Segment, *, several_headers: bool, has_pid: bool) -> Refusal | None:
+    """What stops a message that decodes from being mapped."""
     kind, event = message_type(header)
+    if not kind:
+        return Refusal(200, "MSH-9 holds no message type", rejected=True)
+    if several_headers:
+        return Refusal(100, "there is more than one MSH segment; send each message in its own frame")
     # A20 is about a bed.
-    if kind in _NEEDS_PID and event != "A20" and f"PID{bar}" not in text:
+    if not has_pid and kind in _NEEDS_PID and event != "A20":
         return Refusal(100, f"the {kind} message has no PID segment")
     return None
 

@@ -8,6 +8,8 @@ from mappers.errors import UnreadableError
 
 # What files and MLLP leave around a message: white space, frame bytes, NUL and the end-of-file mark of DOS.
 PADDING = b" \t\r\n\x0b\x1c\x00\x1a"
+# The pattern of a byte that may be a delimiter: ASCII punctuation.
+DELIMITER = rb"[!-/:-@\[-`{-~]"
 # A field that holds this asks for the stored value to be deleted.
 NULL = '""'
 
@@ -22,7 +24,7 @@ _CODECS = {
     "ISOIR87": "iso2022-jp",
     "ISOIR159": "iso2022-jp-2",
 }
-_HEADER = re.compile(rb"MSH([!-/:-@\[-`{-~])([!-/:-@\[-`{-~]{2,5}?)\1[^\r\n]*")
+_HEADER = re.compile(rb"MSH(%b)((?:(?!\1)%b){2,5})\1[^\r\n]*" % (DELIMITER, DELIMITER))
 _NAME = re.compile("[A-Z][A-Z0-9]{2}")
 _READ_SEGMENTS = r"MSH|EVN|PID|MRG|PV[12]|DG1|ORC|OB[RX]|NTE|SPM|TXA|MSA|ERR|Z\w\w"
 _FORMATTING = r"\.(?:br|ce|fi|nf|(?:sp|sk|in|ti) ?[+-]?\d{0,3})"
@@ -31,7 +33,11 @@ _ABSENT = "\0"
 
 
 class CharsetError(UnreadableError):
-    """The character set is unknown, or the bytes are not in it."""
+    """The character set is unknown, or the bytes are not in it. `code` is from HL7 table 0357."""
+
+    def __init__(self, code: int, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
 
 
 class Syntax:
@@ -43,7 +49,7 @@ class Syntax:
         self.codec = codec
         # A backslash doubled by someone's string quoting counts once.
         declared = "".join(dict.fromkeys(encoding)).ljust(5, _ABSENT)
-        self.component, self.repeat, self.escape, self.subcomponent = declared[:4]
+        self.component, self.repeat, self.escape, self.subcomponent = tuple(declared[:4])
         self._delimiters = {
             letter: character
             for letter, character in zip("FSRETP", field + declared, strict=True)
@@ -126,6 +132,9 @@ class Segment:
         text, syntax = self.raw(field), self.syntax
         return [repeat.split(syntax.component) for repeat in text.split(syntax.repeat) if repeat]
 
+    def is_null(self, field: int) -> bool:
+        return self.raw(field).strip() == NULL
+
     def text(self, field: int) -> str:
         """A text field. Repeats are lines, and a component or subcomponent mark is just a character."""
         text, syntax = self.raw(field), self.syntax
@@ -136,6 +145,10 @@ class Segment:
         else:
             text = syntax.unescape(text)
         return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+# Stands in for a segment that the message lacks.
+MISSING = Segment([""], STANDARD)
 
 
 def trim(raw: bytes) -> bytes:
@@ -180,12 +193,12 @@ def decode(data: bytes, header: Segment) -> str:
     declared, codec = header.raw(18), header.syntax.codec
     # Every set agrees on ASCII, so a name that we do not know matters only for other bytes.
     if declared and not data.isascii() and not _codec(declared) and "ASCII" not in declared.upper():
-        raise CharsetError("MSH-18 names an unknown character set")
+        raise CharsetError(103, "MSH-18 names an unknown character set")
     try:
         return data.decode(codec).replace("\0", "\ufffd")
     except UnicodeDecodeError as error:
         origin = "MSH-18 declares" if _codec(declared) else "the feed's charset setting names"
-        raise CharsetError(f"byte {error.start + 1} is not valid {codec}, which {origin}") from None
+        raise CharsetError(102, f"byte {error.start + 1} is not valid {codec}, which {origin}") from None
 
 
 def read_segments(raw: bytes, charset: str) -> list[Segment]:

@@ -5,14 +5,15 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from mappers.hl7.er7 import PADDING, trim
+from mappers.hl7.er7 import DELIMITER, PADDING, trim
 
-_MARK = rb"[!-/:-@\[-`{-~]"
 # A header, a batch trailer, or the end of an MLLP frame.
-_BOUNDARY = re.compile(rb"(?:MSH|FHS|BHS)(?:\|[^|]|%b{3})|[BF]TS(?:%b|[\r\n])|\x1c[\r\n]" % (_MARK, _MARK))
+_BOUNDARY = re.compile(
+    rb"(?:MSH|FHS|BHS)(?:\|[^|]|%b{3})|[BF]TS(?:%b|[\r\n])|\x1c[\r\n]" % (DELIMITER, DELIMITER)
+)
 # This cannot be text, so it starts a message even where files were joined without a line end.
 _USUAL_HEADER = b"MSH|^~\\&"
-_ENVELOPE = re.compile(rb"(?:[FB]HS%b|[FB]TS(?:%b|(?=[\r\n])|$))[^\r\n]*" % (_MARK, _MARK))
+_ENVELOPE = re.compile(rb"(?:[FB]HS%b|[FB]TS(?:%b|(?=[\r\n])|$))[^\r\n]*" % (DELIMITER, DELIMITER))
 _LINE_END = re.compile(rb"[ \t]*(?:\r\n?|\n)")
 
 

@@ -36,6 +36,8 @@ class Times:
     def __init__(self, header: Segment, zone: tzinfo) -> None:
         self._zone = zone
         self._known: dict[str, Time | None] = {"": None}
+        # The fields that held something other than a time, such as "OBX[2]-14".
+        self.unreadable: list[str] = []
         self.sent = self.read(header, 7)
         match = _TIME.fullmatch(header.get(7))
         if self.sent and match and (match["utc"] or match["sign"]):
@@ -45,10 +47,17 @@ class Times:
         """None if the field is empty or is no time."""
         text = segment.get(field, component)
         if text not in self._known:
-            self._known[text] = self._parse(text)
+            self._known[text] = self.parse(text)
+            if self._known[text] is None:
+                self.unreadable.append(f"{segment.where}-{field}")
         return self._known[text]
 
-    def _parse(self, text: str) -> Time | None:
+    def surely_past(self, time: Time) -> datetime:
+        """The earliest moment by which it had surely happened: its period's end, or MSH-7 if sooner."""
+        sent = self.sent
+        return min(time.end, sent.end) if sent and sent.end >= time.start else time.end
+
+    def parse(self, text: str) -> Time | None:
         match = _TIME.fullmatch(text)
         # Years such as 0000 and 9999 are placeholders.
         if match is None or not 1850 <= int(match["year"]) <= 2200:
@@ -76,6 +85,17 @@ class Times:
         else:
             following = (start + _DAY * (31 if month else 366)).replace(day=1)
         return Time(_fixed(start), _fixed(following - _SECOND))
+
+
+def best(*times: Time | None) -> Time | None:
+    """The first of the times. If that is only a day, say, a later one that falls within it is better."""
+    found = None
+    for time in times:
+        if time and (found is None or (time.precise and found.start <= time.start <= found.end)):
+            found = time
+            if time.precise:
+                break
+    return found
 
 
 def _fixed(local: datetime) -> datetime:

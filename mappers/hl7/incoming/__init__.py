@@ -1,0 +1,1 @@
+"""The segments of a message as facts. `mappers.hl7.message` is the way in."""

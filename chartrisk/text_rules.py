@@ -1,12 +1,10 @@
 """Loads a site's text rules from its etc folder."""
 
-import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
+from chartrisk.toml_files import convert, read_toml
 from mappers.errors import SettingsError
 from mappers.text.rules import TextRules
 
@@ -14,14 +12,14 @@ from mappers.text.rules import TextRules
 def load_text_rules(etc: Path, items: Collection[str] | None = None) -> TextRules:
     """Adds up the files of etc/text. Given the catalogue's `items`, it refuses a rule for any other."""
     folder = etc / "text"
-    tables = {path: _read(path) for path in sorted(folder.glob("[!.]*.toml"))}
+    tables = {path: read_toml(path) for path in sorted(folder.glob("[!.]*.toml"))}
     if not tables:
         raise SettingsError(f"{folder} holds no text rules. `chartrisk init` makes a site that has them.")
-    parts = {path: _convert(table, path) for path, table in tables.items()}
+    parts = {path: convert(table, TextRules, path) for path, table in tables.items()}
     merged: dict[str, Any] = {}
     for path, table in tables.items():
         _merge(merged, table, path)
-    rules = _convert(merged, folder)
+    rules = convert(merged, TextRules, folder)
     for path, part in parts.items():
         sections = {kind.section for kind in part.note_types.values()}
         sections.update(*(section.subheading_of for section in part.sections.values()))
@@ -30,24 +28,6 @@ def load_text_rules(etc: Path, items: Collection[str] | None = None) -> TextRule
         if items is not None and (unknown := set(part.item_keys) - set(items)):
             raise SettingsError(f"{path}: the catalogue has no item {', '.join(sorted(unknown))}")
     return rules
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise SettingsError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{path} is not UTF-8. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path}: {error}") from None
-
-
-def _convert(table: dict[str, Any], path: Path) -> TextRules:
-    try:
-        return msgspec.convert(table, TextRules)
-    except msgspec.ValidationError as error:
-        raise SettingsError(f"{path}: {error}") from None
 
 
 def _merge(merged: dict[str, Any], table: dict[str, Any], path: Path, prefix: str = "") -> None:

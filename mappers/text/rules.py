@@ -30,6 +30,8 @@ class NoteType(Section, frozen=True, kw_only=True):
 
 class NoteSection(Section, frozen=True, kw_only=True):
     headings: PhraseList = ()
+    # Last words of headings, such as "diagnosis" in "Presumptive diagnosis:".
+    endings: PhraseList = ()
     safe: bool = True
     # False where numbers are old, someone else's or intended.
     measured: bool = True
@@ -112,6 +114,7 @@ class ClauseWords(Section, frozen=True, kw_only=True):
     findings: PhraseList = ()
     conjunctions: PhraseList = ()
     alternatives: PhraseList = ()
+    companions: PhraseList = ()
     turns: PhraseList = ()
     neutral: PhraseList = ()
 
@@ -159,6 +162,5 @@ class TextRules(Section, frozen=True, kw_only=True):
             ("sections", policy.sections, self.section_keys),
         ):
             if unknown := sorted(set(named) - known):
-                raise SettingsError(
-                    f"text.{setting} names {', '.join(unknown)}; the text rules have {', '.join(sorted(known))}"
-                )
+                choices = ", ".join(sorted(known))
+                raise SettingsError(f"text.{setting} names {', '.join(unknown)}; the choices are {choices}")

@@ -37,6 +37,8 @@ _REWRITES = (
     # Plain text has lost the raised digits of "×10⁹/L".
     (re.compile(r"([×xX*] ?10) ?(9|12)(?= ?/ ?[lL])"), r"\1^\2"),
 )
+# Composed one letter at a time, since NFC takes quadratic time on a long run of accents.
+_ACCENTED = re.compile(".[\u0300-\u036f]{1,4}")
 _POWER = re.compile("(?<=10)[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _WRAPPED = re.compile(
     rf"(?<=[^\n]{{39}}[a-z,])\n(?=[a-z]{{2}})|(?<=[^\n]{{29}}[{CJK}，、])(\n)(?=[{CJK}])",
@@ -49,7 +51,8 @@ _SENTENCE_END = re.compile(
 
 
 def standardise(text: str) -> str:
-    text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").translate(_SPELLINGS)
+    text = _ACCENTED.sub(lambda letter: unicodedata.normalize("NFC", letter[0]), text)
+    text = text.replace("\r\n", "\n").translate(_SPELLINGS)
     text = _POWER.sub(lambda power: "^" + power[0].translate(_SUPERSCRIPTS), text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)

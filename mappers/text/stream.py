@@ -1,5 +1,6 @@
 """Builds the text stream of a stay from its notes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, date
 from hashlib import blake2b
@@ -8,27 +9,27 @@ from typing import NamedTuple
 
 from cachetools import LRUCache, cachedmethod
 from msgspec import Struct
-from msgspec.structs import replace
 
 from mappers.facts import Comparator, Note
 from mappers.labs.catalogue import Item
 from mappers.streams import Origin, Passage
 from mappers.task import TextPolicy
-from mappers.text.cutting import cut_out
-from mappers.text.leakage import Concealer
+from mappers.text.limit import limit
 from mappers.text.numbers.measurements import Measurement, MeasurementFinder
+from mappers.text.removal.cutting import cut_out
+from mappers.text.removal.leakage import Concealer
 from mappers.text.rules import NARRATIVE, OTHER, NoteSection, NoteType, TextRules
 from mappers.text.sections import NoteTypes, Outline, label
 from mappers.text.standardise import fold, sentences, standardise, unwrap
 
-_CACHED_CHARACTERS = 8_000_000
+_CACHED_CHARACTERS = 4_000_000
 # A shorter sentence, such as "No fever." or "T 37.0", is often written afresh in the same words.
 _COPIED_FROM_BYTES = 30
 
 
 class Extracted(Struct, frozen=True, kw_only=True):
     item: str
-    # In the item's unit. Its plausibility limits are not applied.
+    # In the item's unit, and within its plausibility limits.
     value: float
     comparator: Comparator | None = None
     origin: Origin
@@ -44,7 +45,10 @@ class _Block(NamedTuple):
     """One section of one note."""
 
     section: str
+    text: str
     sentences: tuple[str, ...]
+    # The whole text and its long sentences, which a later note can only have copied.
+    telltales: frozenset[str]
     # Each with the mark of its sentence, if that is long enough to know a copy by.
     measurements: tuple[tuple[Measurement, bytes | None], ...]
 
@@ -52,6 +56,11 @@ class _Block(NamedTuple):
 class _Reading(NamedTuple):
     blocks: tuple[_Block, ...]
     size: int
+    # Orders notes of the same moment by what they say.
+    content: str
+
+
+_Notes = list[tuple[Origin, tuple[_Block, ...]]]
 
 
 class TextReader:
@@ -69,13 +78,14 @@ class TextReader:
 
     def read(self, notes: Sequence[Note]) -> TextStream:
         """The stream of these notes, which is the same in whatever order they are given."""
-        read = [
-            (_origin(note), self._read(note.text or "", kind, note.observed_at.astimezone(UTC).date()).blocks)
+        readings = [
+            (note, self._read(note.text or "", kind, note.observed_at.astimezone(UTC).date()))
             for note, kind in self._choose(notes)
         ]
         # Keys differ between HL7 and FHIR, so they only order notes that read the same.
-        read.sort(key=lambda note: (note[0].observed_at, _content(note[1]), note[0].key))
-        passages, omitted = _limit(self._passages(read), self._policy)
+        readings.sort(key=lambda pair: (pair[0].observed_at, pair[1].content, pair[0].key))
+        read = [(_origin(note), reading.blocks) for note, reading in readings]
+        passages, omitted = limit(_passages(read, 1 if self._policy.keep == "earliest" else -1), self._policy)
         return TextStream(passages=passages, omitted_characters=omitted, extracted=tuple(_extracted(read)))
 
     def _choose(self, notes: Sequence[Note]) -> Iterator[tuple[Note, str]]:
@@ -100,7 +110,10 @@ class TextReader:
             shown = key in self._policy.sections if self._policy.sections else section.safe or named
             if body and (shown or section.safe):
                 blocks.append(self._block(key, unwrap(body), today, shown=shown and self._policy.enabled))
-        return _Reading(tuple(blocks), size=len(text) + 200)
+        content = [
+            (b.section, b.text, [(m.amounts, m.comparator) for m, _ in b.measurements]) for b in blocks
+        ]
+        return _Reading(tuple(blocks), size=len(text) + 200, content=str(content))
 
     def _block(self, key: str, text: str, today: date, *, shown: bool) -> _Block:
         folded = fold(text)
@@ -109,24 +122,28 @@ class TextReader:
         found = [m for m in found if not self._concealer.mentions(folded[m.cut.start : m.cut.end])]
         marks = {span: _mark(folded[span[0] : span[1]]) for span in {m.sentence for m in found}}
         rest = self._concealer.conceal(cut_out(text, (m.cut for m in found))) if shown else ""
+        if rest != text and not any(map(str.isalnum, rest)):
+            rest = ""
         kept = tuple(rest[start:end] for start, end in sentences(fold(rest)))
-        return _Block(key, kept, tuple((m, marks[m.sentence]) for m in found))
+        telltales = frozenset({rest, *(part.strip() for part in kept if _is_long(part))})
+        return _Block(key, rest, kept, telltales, tuple((m, marks[m.sentence]) for m in found))
 
-    def _passages(self, read: list[tuple[Origin, tuple[_Block, ...]]]) -> list[Passage]:
-        """Of text that was copied forward, the copy at the end that the policy keeps is the one to stay."""
-        step = 1 if self._policy.keep == "earliest" else -1
-        seen: set[tuple[str, str]] = set()
-        passages = []
-        for origin, blocks in read[::step]:
-            said = set()
-            for section, parts, _ in blocks[::step]:
-                whole = "".join(parts)
-                text = "".join(part for part in parts if (section, part.strip()) not in seen).strip()
-                if (section, whole) not in seen and any(map(str.isalnum, text)):
-                    passages.append(Passage(text=text, section=section, origin=origin))
-                said |= {(section, whole), *((section, p.strip()) for p in parts if _is_long(p))}
-            seen |= said
-        return passages[::step]
+
+def _passages(read: _Notes, step: int) -> list[Passage]:
+    """Of text that was copied forward, the copy at the end that the policy keeps is the one to stay."""
+    seen: defaultdict[str, set[str]] = defaultdict(set)
+    passages = []
+    for origin, blocks in read[::step]:
+        for block in blocks[::step]:
+            text, copied = block.text, block.telltales & seen[block.section]
+            if copied:
+                fresh = (part for part in block.sentences if part.strip() not in copied)
+                text = "" if text in copied else "".join(fresh).strip()
+            if text:
+                passages.append(Passage(text=text, section=block.section, origin=origin))
+        for block in blocks:
+            seen[block.section] |= block.telltales
+    return passages[::step]
 
 
 def _origin(note: Note) -> Origin:
@@ -139,13 +156,6 @@ def _origin(note: Note) -> Origin:
     )
 
 
-def _content(blocks: tuple[_Block, ...]) -> list[tuple[str, tuple[str, ...], list[object]]]:
-    return [
-        (block.section, block.sentences, [(m.amounts, m.comparator or "") for m, _ in block.measurements])
-        for block in blocks
-    ]
-
-
 def _is_long(sentence: str) -> bool:
     return len(sentence.strip().encode(errors="replace")) >= _COPIED_FROM_BYTES
 
@@ -154,7 +164,7 @@ def _mark(sentence: str) -> bytes | None:
     return blake2b(sentence.strip().encode(errors="replace")).digest()[:16] if _is_long(sentence) else None
 
 
-def _extracted(read: list[tuple[Origin, tuple[_Block, ...]]]) -> Iterator[Extracted]:
+def _extracted(read: _Notes) -> Iterator[Extracted]:
     """A value that was copied forward keeps the time of the note that first gave it."""
     seen: set[bytes | None] = set()
     for origin, blocks in read:
@@ -164,30 +174,3 @@ def _extracted(read: list[tuple[Origin, tuple[_Block, ...]]]) -> Iterator[Extrac
                 for item, value in measurement.amounts:
                     yield Extracted(item=item, value=value, comparator=measurement.comparator, origin=origin)
         seen.update(mark for _, mark in found)
-
-
-def _limit(passages: list[Passage], policy: TextPolicy) -> tuple[tuple[Passage, ...], int]:
-    """Keeps the joined text within the limit. A cut falls between sentences, lest it lose a negation."""
-    step = 1 if policy.keep == "earliest" else -1
-    room = policy.max_characters
-    kept = []
-    for passage in passages[::step]:
-        if len(passage.text) > room:
-            if text := _fit(passage.text, room, step, force=not kept):
-                kept.append(replace(passage, text=text))
-            break
-        kept.append(passage)
-        room -= len(passage.text) + 1
-    omitted = sum(len(passage.text) for passage in passages) - sum(len(passage.text) for passage in kept)
-    return tuple(kept[::step]), omitted
-
-
-def _fit(text: str, room: int, step: int, *, force: bool) -> str:
-    """Whole sentences from one end. With `force`, part of one where not even one fits."""
-    room = max(room, 0)
-    window = text[: room + 1] if step > 0 else text[len(text) - room - 1 :]
-    spans = list(sentences(fold(window)))
-    whole = window[: spans[-1][0]] if step > 0 else window[spans[0][1] :]
-    if whole.strip() or not force:
-        return whole.strip()
-    return (window[:room] if step > 0 else window[1:]).strip()

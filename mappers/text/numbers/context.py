@@ -33,6 +33,7 @@ class DateFinder:
             r"(?<![\d./])(?:"
             r"(?P<iso>(?:19|20)\d\d[-/.年]\d\d?[-/.月]\d\d?)"
             r"|(?P<either>\d\d?[-/.]\d\d?[-/.](?:19|20)\d\d|\d\d?/\d\d?/\d\d)"
+            r"|(?P<day>\d\d?)(?=号|日[早上中下晚凌夜])"
             r"|(?P<chinese>\d\d?月\d\d?)(?=[日号])"
             rf"|\b(?:{leads}) (?:(?P<short>\d\d?/\d\d?)|(?P<year>(?:19|20)\d\d))(?![-/.]\d)"
             r"|(?:19|20)\d\d年"
@@ -58,6 +59,8 @@ class DateFinder:
             days = [(year, numbers[0], numbers[1])] + [(year, numbers[1], numbers[0])] * (
                 not match["chinese"]
             )
+        elif match["day"]:
+            days = [(today.year, today.month, numbers[0])]
         elif match["named"] and numbers:
             days = [
                 (

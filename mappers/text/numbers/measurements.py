@@ -7,12 +7,12 @@ from typing import NamedTuple, cast, get_args
 
 from mappers.facts import Comparator
 from mappers.labs.catalogue import Item
-from mappers.text.cutting import Cut
 from mappers.text.numbers.context import Context, DateFinder
-from mappers.text.numbers.names import Name, Sense, vocabulary
+from mappers.text.numbers.names import Name, Sense, SpecimenCue, vocabulary
 from mappers.text.numbers.page import Page
 from mappers.text.numbers.values import Value, ValueReader, skip_remarks
 from mappers.text.phrases import Hit
+from mappers.text.removal.cutting import Cut
 from mappers.text.rules import TextRules
 
 _COMPARATORS = get_args(Comparator)
@@ -56,12 +56,15 @@ class MeasurementFinder:
         """The values that a standardised text, written on `today`, states as current."""
         page = Page(text, self._vocabulary)
         found = list(self._statements(page, Context(page, self._dates.find(page.folded, today))))
-        measurements = []
+        measurements: list[Measurement] = []
         for index, (statement, barrier) in enumerate(found):
             start, end = statement.start, statement.value.end
             before = index > 0 and start - found[index - 1][0].value.end <= _NEXT_DOOR
             after = index + 1 < len(found) and found[index + 1][0].start - end <= _NEXT_DOOR
             if before or after or not statement.weak:
+                joiner = page.hit_before(start)
+                if joiner and _goes_too(page, joiner, measurements[-1].cut.end if measurements else None):
+                    start = joiner.start
                 cut = Cut(start, end, barrier)
                 measurements.append(
                     Measurement(statement.value.amounts, statement.comparator, cut, page.sentence(start))
@@ -162,7 +165,7 @@ class MeasurementFinder:
                 end = again.end + 1
                 if again.amounts[0][0] != amounts[0][0] and not comparator:
                     amounts += again.amounts
-        bound = page.word_at(page.skip_space(end), _COMPARATORS)
+        bound = page.word_at(page.skip_space(end + page.text.startswith(",", end)), _COMPARATORS)
         if bound and "after_value" in bound.meanings:
             comparator, end = next(s for s in _COMPARATORS if s in bound.meanings), bound.end
         end = skip_remarks(page, end)
@@ -192,6 +195,14 @@ class MeasurementFinder:
                 return None
         value = self._values.read(page, start, names)
         return _Statement(start, value._replace(end=hit.end)) if value else None
+
+
+def _goes_too(page: Page, word: Hit[Sense], previous_end: int | None) -> bool:
+    """Whether the word before a measurement is its specimen, or only joins it to the one before."""
+    if previous_end is not None and word.start < previous_end:
+        return False
+    joins = previous_end is not None and word.start - previous_end <= 2 and "links" in word.meanings
+    return joins or any(isinstance(meaning, SpecimenCue) for meaning in word.meanings)
 
 
 def _preferred(names: Sequence[Name]) -> Sequence[Name]:

@@ -55,7 +55,7 @@ def _names(rules: TextRules, item: Item) -> Iterator[tuple[str, Name]]:
     }
     for phrase in {item.name, *item.names, *words.names}:
         if not item.specimen or words.any_specimen or spelling(phrase).startswith(prefixes):
-            specimens = set()
+            specimens: set[str] = set()
         elif item.specimen != BLOOD and phrase in rules.short_names:
             specimens = {item.specimen}
         else:

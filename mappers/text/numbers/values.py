@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
+from unicodedata import numeric
 
 from mappers.labs.catalogue import Item
 from mappers.text.numbers.names import Name
@@ -13,15 +14,19 @@ from mappers.text.rules import ItemWords, TextRules
 _NUMBER = re.compile(r"([-+]?)([0-9]{1,9}(?:,[0-9]{3}){0,2}(?:[.。,点][0-9]{1,6})?)(?![0-9])")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 _SECOND = re.compile(r" ?/ ?([0-9]{1,3}(?:\.[0-9])?)(?![0-9/])")
-_TENTHS = re.compile(r"[0-9](?![0-9.:])")
+_TENTHS = re.compile(r"[0-9一二三四五六七八九](?![0-9.:十])")
 _UNIT_TEXT = re.compile(r"(?:[^,;:()\n。、|=<>↑↓]){1,28}")
 _UNIT_PART = re.compile(r"[a-zμ]+|[0-9]+|\S")
 _UNIT_GOES_ON = re.compile(r" ?(?:[/^·]|per\b)(?! ?[a-z]+ \d)|[0-9]")
 # After a bare number: a unit that is not the item's, a fraction, a time, a date, or more digits.
-_NOT_BARE = re.compile(r"[a-zμ']| ?(?:[%°/^×\"]|[x*] ?\d|[a-zμ]+/)|[:.,+]\d|\+")
+_NOT_BARE = re.compile(r"[a-zμ']| ?(?:[%°/^×\"]|[x*] ?\d|[a-zμ]+/)|[:.,_]\d|\+")
 _RANGE = re.compile(r" ?(?:-{1,2}>?|~|→|=>) ?[-+]?\d")
 _REFERENCE = re.compile(
     r" ?[(\[](?:[^()\[\]\n\d]{0,20}?(?:[\d.]{1,8} ?[-~] ?|[<>≤≥] ?)[\d.]{1,8}[^()\[\]\n,;]{0,16})[)\]]"
+)
+# In a table: the rule between two cells, or a reference interval in a column of its own.
+_COLUMN = re.compile(
+    r" ?\|| [\d.]{1,8} ?(?:--?|~) ?[\d.]{1,8}(?= ?(?:[|\n]|\Z)| (?:[x×*]?10[\^*]|[a-zμ]{1,4}/|%))"
 )
 _GRADE_GOES_ON = re.compile(r"[+\-/]|\.?\d|[a-z]")
 
@@ -85,16 +90,18 @@ class ValueReader:
                 end = vague.end
                 # 38度5 is 38.5 degrees.
                 if digits.isdigit() and (tenths := _TENTHS.match(page.folded, end)):
-                    digits, end = f"{digits}.{tenths[0]}", tenths.end()
+                    # It could as well start "two days" or "one dose".
+                    if not tenths[0].isdigit() and page.folded[tenths.end() : tenths.end() + 1].isalpha():
+                        return None
+                    digits, end = f"{digits}.{numeric(tenths[0]):.0f}", tenths.end()
             elif (top := _SECOND.match(page.folded, end)) and float(top[1]) == item.high:
                 end = top.end() if item.convert(1, "") else end
             if not _stands_alone(page, end, after_unit=bool(vague)):
                 return None
         numbers = [float(sign + reading) for reading in _readings(digits, unit)]
         converted = [self._convert(number, unit, item) for number in numbers]
-        amounts = [amount for amount in converted if amount is not None]
-        if len(numbers) > 1 or not unit:
-            amounts = [amount for amount in amounts if item.low <= amount <= item.high]
+        # In prose an impossible value is a slip or a misreading, which clipping would turn into a result.
+        amounts = [amount for amount in converted if amount is not None and item.low <= amount <= item.high]
         if len(amounts) != 1:
             return None
         return Value(((item.key, amounts[0]),), end, marked=bool(unit) or not digits.isdigit())
@@ -108,7 +115,7 @@ class ValueReader:
 
 def skip_remarks(page: Page, end: int) -> int:
     """Passes the flags and the reference interval that follow a number, as in "11.2 (H) (4-10)"."""
-    for _ in range(3):
+    for _ in range(6):
         start = page.skip_space(end)
         bracketed = page.folded.startswith(("(", "["), start)
         flag = page.word_at(start + bracketed, ("flags",))
@@ -116,7 +123,7 @@ def skip_remarks(page: Page, end: int) -> int:
             end = flag.end + 1
         elif flag and not bracketed and (flag.end - flag.start == 1) and not _starts_value(page, flag.end):
             end = flag.end
-        elif reference := _REFERENCE.match(page.folded, end):
+        elif reference := _REFERENCE.match(page.folded, end) or _COLUMN.match(page.folded, end):
             end = reference.end()
     return end
 
@@ -204,7 +211,7 @@ def _grade(page: Page, start: int, item: Item) -> Value | None:
             joined = page.word_at(following, ("links", "contrasts"))
             if not joined or len(text) == 1:
                 return None
-        if _is_range(page, end) or page.folded.startswith(("~", "/", "+"), end):
+        if _is_range(page, end) or page.folded.startswith(("~", "/", "+", "_"), end):
             return None
         # "positive (++)" says more than its first word.
         closing = page.folded.find(")", following, following + 7)

@@ -1,0 +1,1 @@
+"""Takes statements out of a text without changing what the rest of it means."""

@@ -36,6 +36,12 @@ def address(url: str) -> Address | None:
     return Address(normal_base(found[1]) if found[1] else "", found[2], found[3]) if found else None
 
 
+def base_of(full_url: str) -> str:
+    """The server of a Bundle's entry, or "" if its fullUrl names none."""
+    parts = full_url.partition("/_history/")[0].rsplit("/", 2)
+    return normal_base(parts[0]) if "://" in parts[0] and len(full_url) <= _LONGEST_URL else ""
+
+
 @lru_cache(maxsize=64)
 def normal_base(url: str) -> str:
     """One spelling of a server's address: no final slash, no default port, the host in lower case."""

@@ -37,9 +37,10 @@ def decoded(raw: bytes | msgspec.Raw, decoder: msgspec.json.Decoder[T]) -> T:
         fault = str(error).replace("`", "")
         raise UnreadableError(f"not the shape of a FHIR resource: {fault}") from None
     except msgspec.DecodeError as error:
-        raise UnreadableError(f"not FHIR JSON: {error}") from None
+        cause = "XML is not read, so ask for JSON" if bytes(raw).lstrip().startswith(b"<") else error
+        raise UnreadableError(f"not FHIR JSON: {cause}") from None
     except UnicodeDecodeError:
-        raise UnreadableError("not UTF-8, which FHIR JSON must be") from None
+        raise UnreadableError("not FHIR JSON: a string is not UTF-8") from None
     except RecursionError:
         raise UnreadableError("the JSON is nested too deeply") from None
 

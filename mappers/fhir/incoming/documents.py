@@ -1,21 +1,22 @@
 """A DocumentReference or a DiagnosticReport as a note."""
 
+import json
 from base64 import b64decode
 from collections.abc import Sequence
 from typing import Any
-
-import msgspec
 
 from mappers.attachments import attachment_text
 from mappers.errors import UnreadableError
 from mappers.facts import VOID, Note, Status
 from mappers.fhir.addresses import Address
+from mappers.fhir.decoding import storable
 from mappers.fhir.incoming.entries import Entry
 from mappers.fhir.incoming.filing import Outcome, is_restricted, result_status
 from mappers.fhir.incoming.findings import file_finding
 from mappers.fhir.incoming.observations import Result, culture_named, map_culture
+from mappers.fhir.incoming.parsing import resource
 from mappers.fhir.incoming.references import bounded, located
-from mappers.fhir.incoming.resources import Attachment, Binary, DiagnosticReport, DocumentReference, resource
+from mappers.fhir.incoming.resources import Attachment, Binary, DiagnosticReport, DocumentReference
 
 # Renditions say the same thing, and the plainer ones lose the least on the way to text.
 _PREFERRED_TYPES = ("text/plain", "html", "rtf", "xml", "pdf")
@@ -33,7 +34,7 @@ class AttachmentPendingError(UnreadableError):
 
 def attachment_urls(resource: dict[str, Any]) -> list[str]:
     """The URLs of the attachments that a resource does not itself hold, the best rendition first."""
-    attachments = _best_first(_attachments(msgspec.json.encode(resource)))
+    attachments = _best_first(_attachments(storable(json.dumps(resource).encode())))
     return list(dict.fromkeys(each.url for each in attachments if _is_remote(each)))
 
 
@@ -156,7 +157,7 @@ def _text(entry: Entry, renditions: Sequence[Attachment], outcome: Outcome) -> s
         except UnreadableError as error:
             faults.append(str(error))
     if absent and entry.id and not entry.server and not entry.scope.fetched:
-        outcome.references.want(Address("", entry.resource.kind, entry.id))
+        outcome.references.want(Address("", entry.kind, entry.id))
         raise AttachmentPendingError("the attachment is only a URL, and is yet to be fetched")
     if absent:
         faults.append("the attachment is only a URL, and could not be fetched")

@@ -1,17 +1,15 @@
 """Takes a body apart into its resources, each with what is needed to follow its references."""
 
-import msgspec
 from msgspec import Raw, Struct
 
 from mappers.errors import UnreadableError
-from mappers.fhir.addresses import Address, address, is_id, normal_base
-from mappers.fhir.decoding import decoded
-from mappers.fhir.incoming.resources import Binary, Bundle, BundleEntry, Meta, Resource, resource
+from mappers.fhir.addresses import Address, address, base_of, is_id, normal_base
+from mappers.fhir.incoming.parsing import Unread, bundle_entry, resource
+from mappers.fhir.incoming.resources import Binary, Bundle, BundleEntry, Meta, Resource
 from mappers.messages import Skip
 
 MAX_NESTING = 8
 
-_ENTRY = msgspec.json.Decoder(BundleEntry)
 # A server makes these itself, so their fullUrls are its own even when a proxy gives it another address.
 _REPLIES = frozenset(
     {"searchset", "history", "subscription-notification", "batch-response", "transaction-response"}
@@ -36,6 +34,8 @@ class Scope(Struct):
 class Entry(Struct):
     where: str
     resource: Resource
+    # Its resourceType.
+    kind: str
     scope: Scope
     # The security labels and tags of the resource and of all that encloses it.
     labels: frozenset[str]
@@ -72,8 +72,7 @@ class Contents:
             self._unpack(found, "Bundle", frozenset(), 1)
         else:
             labels = _labels(found.meta, frozenset())
-            self.entries.append(Entry("", found, Scope(self._homes), labels, str(found.id)))
-            self.entries[0].scope.by_address["", found.kind, str(found.id)] = self.entries[0]
+            self.entries.append(Entry("", found, _kind(found), Scope(self._homes), labels, str(found.id)))
 
     def _unpack(self, bundle: Bundle, path: str, labels: frozenset[str], depth: int) -> None:
         if depth > MAX_NESTING:
@@ -88,22 +87,21 @@ class Contents:
         for index, raw in enumerate(bundle.entry):
             where = f"{path}.entry[{index}]"
             try:
-                item = decoded(raw, _ENTRY)
+                item, found = bundle_entry(raw)
                 if item.modifier_extension:
                     raise UnreadableError("the entry has a modifierExtension whose meaning is unknown")
                 if item.request.method == "DELETE":
                     self._delete(item, bundle, where, scope, newer)
-                elif not item.resource:
+                elif found is None:
                     raise UnreadableError("the entry holds no resource")
-                elif isinstance(found := resource(item.resource), Bundle):
+                elif isinstance(found, Bundle):
                     self._unpack(found, f"{where}.resource", labels, depth + 1)
                 else:
-                    own_labels = _labels(found.meta, labels)
-                    own.append(
-                        Entry(where, found, scope, own_labels, _id(found, item, bundle), item.full_url)
-                    )
+                    kind, own_labels = _kind(found), _labels(found.meta, labels)
+                    own_id = _id(found, item, bundle)
+                    own.append(Entry(where, found, kind, scope, own_labels, own_id, item.full_url))
                     if bundle.type == "history":
-                        newer.add((found.kind, str(found.id)))
+                        newer.add((kind, own_id))
             except UnreadableError as error:
                 self.skips.append(Skip(where, str(error)))
         if bundle.type == "history":
@@ -132,9 +130,11 @@ def contained(entry: Entry) -> dict[str, Entry]:
         outer.contained = {}
         for index, raw in enumerate(outer.resource.contained):
             if found := _inner(raw):
-                where = f"{outer.where or outer.resource.kind}.contained[{index}]"
+                where = f"{outer.where or outer.kind}.contained[{index}]"
                 labels, url = _labels(found.meta, outer.labels), f"#{found.id}"
-                outer.contained[url] = Entry(where, found, outer.scope, labels, "", url, outer.server, outer)
+                outer.contained[url] = Entry(
+                    where, found, _kind(found), outer.scope, labels, "", url, outer.server, outer
+                )
     return outer.contained
 
 
@@ -146,13 +146,17 @@ def _inner(raw: Raw) -> Resource | None:
     return None if isinstance(found, Bundle) else found
 
 
+def _kind(found: Resource) -> str:
+    return found.type if isinstance(found, Unread) else type(found).__name__
+
+
 def _id(found: Resource, item: BundleEntry, bundle: Bundle) -> str:
     own = str(found.id)
     if not own:
         named = address(item.full_url) or (
             address(item.request.url) if item.request.method == "PUT" else None
         )
-        return named.id if named and named.type == found.kind else ""
+        return named.id if named and named.type == _kind(found) else ""
     # A server ignores the id of a resource that is POSTed, so senders give "1" to every patient.
     posted = item.request.method == "POST" and bundle.type in _REQUESTS
     return (
@@ -163,7 +167,7 @@ def _id(found: Resource, item: BundleEntry, bundle: Bundle) -> str:
 def _index(entries: list[Entry], scope: Scope, bundle_type: str) -> None:
     primary = [entry for entry in entries if not isinstance(entry.resource, Binary)]
     scope.fetched = bundle_type == "collection" and len(primary) == 1
-    bases = [found.base if (found := address(entry.url)) else "" for entry in primary]
+    bases = [base_of(entry.url) for entry in primary]
     if (bundle_type in _REPLIES or not scope.homes) and scope.homes.isdisjoint(bases):
         scope.homes.add(next(filter(None, bases), ""))
     for entry, base in zip(primary, bases, strict=True):
@@ -171,7 +175,7 @@ def _index(entries: list[Entry], scope: Scope, bundle_type: str) -> None:
     for entry in entries:
         if entry.url:
             scope.by_url[entry.url] = entry
-        scope.by_address[entry.server, entry.resource.kind, str(entry.resource.id) or entry.id] = entry
+        scope.by_address[entry.server, entry.kind, str(entry.resource.id) or entry.id] = entry
 
 
 def _labels(meta: Meta, outer: frozenset[str]) -> frozenset[str]:

@@ -8,10 +8,10 @@ import msgspec
 
 from mappers.errors import UnreadableError
 from mappers.facts import ALWAYS, AnyFact, Code, Identifier, Status
-from mappers.fhir.incoming import times
 from mappers.fhir.incoming.entries import Entry, usable_id
 from mappers.fhir.incoming.references import References, bounded
 from mappers.fhir.incoming.resources import Clinical, Meta
+from mappers.fhir.incoming.times import span
 from mappers.messages import Context, Skip
 
 # The version of a retraction that does not say when it was made. It follows whatever it retracts.
@@ -63,14 +63,15 @@ class Outcome:
         self.skips.append(Skip(where, reason, code, unit))
 
     def start(self, text: str, element: str) -> datetime | None:
-        return times.start(text, self.context.zone, element)
+        return span(text, self.context.zone, element)[0]
 
     def end(self, text: str, element: str) -> datetime | None:
-        return times.end(text, self.context.zone, element)
+        """What was released on some day is surely known only once that day is over."""
+        return span(text, self.context.zone, element)[1]
 
     def updated(self, entry: Entry) -> datetime | None:
         text = (entry.container or entry).resource.meta.last_updated
-        return times.end(text, self.context.zone, "meta.lastUpdated")
+        return span(text, self.context.zone, "meta.lastUpdated")[1]
 
     def key(self, entry: Entry) -> str:
         if not entry.key:
@@ -83,13 +84,13 @@ class Outcome:
         found = entry.resource
         source = bounded(entry.server) or self.context.source
         if entry.id:
-            return f"{source}|{found.kind}/{usable_id(entry)}"
+            return f"{source}|{entry.kind}/{usable_id(entry)}"
         if found.identifier and (first := found.identifier[0]).value != "":
             # The results of one order often share its number.
             codes = found.code.codes() if isinstance(found, Clinical) else ()
             name = f"{first.system}|{first.value}" + (f"|{codes[0].code}" if codes else "")
-            return f"{source}|{found.kind}?{bounded(name)}"
-        return f"{source}|{found.kind}#{sha256(msgspec.json.encode(found)).hexdigest()[:32]}"
+            return f"{source}|{entry.kind}?{bounded(name)}"
+        return f"{source}|{entry.kind}#{sha256(msgspec.json.encode(found)).hexdigest()[:32]}"
 
     def filing(
         self,
@@ -108,13 +109,13 @@ class Outcome:
         if updated and status in REVISED:
             released = max(released, updated)
         # A clinical time says nothing of the order of versions, so without another clock arrival decides.
-        stamp = _timestamp(updated or issued)
+        stamp = clock.timestamp() if (clock := updated or issued) else 0.0
         if not updated and (status == "entered-in-error" or (status == "cancelled" and not issued)):
             stamp = LAST
         return {
             "subject": subject,
             "visit": visit,
-            "reference": f"{outer.resource.kind}/{outer.id}" if outer.id and not outer.server else None,
+            "reference": f"{outer.kind}/{outer.id}" if outer.id and not outer.server else None,
             "version": (stamp, version_number(outer.resource.meta)),
             "released_at": released,
         }
@@ -133,7 +134,3 @@ def result_status(text: str) -> Status:
 
 def is_restricted(labels: frozenset[str]) -> bool:
     return not _RESTRICTED.isdisjoint(labels)
-
-
-def _timestamp(time: datetime | None) -> float:
-    return time.timestamp() if time else 0.0

@@ -10,6 +10,7 @@ from mappers.fhir.incoming.entries import Entry
 from mappers.fhir.incoming.filing import Filing, Outcome, result_status
 from mappers.fhir.incoming.references import located
 from mappers.fhir.incoming.resources import Finding, Observation
+from mappers.fhir.incoming.times import span
 
 # A report, a panel and a panel within it. The limit also ends a cycle.
 _GENERATIONS = 3
@@ -47,7 +48,7 @@ def ancestors(entry: Entry) -> Iterator[tuple[Entry, Finding]]:
 
 def file_finding(entry: Entry, found: Finding, outcome: Outcome) -> tuple[Filing, Status, datetime]:
     """Its filing, its status and when it was observed."""
-    if isinstance(found, Observation) and any(each != found.subject for each in found.focus):
+    if isinstance(found, Observation) and found.focus and any(each != found.subject for each in found.focus):
         raise UnreadableError("the Observation has a focus, so it is not a finding about its subject")
     status = version_status = result_status(found.status)
     subject = visit = observed = clinical = issued = None
@@ -56,7 +57,9 @@ def file_finding(entry: Entry, found: Finding, outcome: Outcome) -> tuple[Filing
             named = outcome.references.patient(holder, finding.subject)
             if subject and named != subject:
                 if entry.container:
-                    raise UnreadableError("the result and the resource that contains it have different subjects")
+                    raise UnreadableError(
+                        "the result and the resource that contains it have different subjects"
+                    )
                 break
             subject = named
         visit = visit or outcome.references.visit(holder, finding.encounter)
@@ -65,7 +68,7 @@ def file_finding(entry: Entry, found: Finding, outcome: Outcome) -> tuple[Filing
         # A contained result is a part of its container's version, and is released and retracted with it.
         if holder is entry.container:
             version_status = result_status(finding.status)
-        if issued is None and not holder.container:
+        if finding.issued and issued is None and not holder.container:
             issued = outcome.end(finding.issued, "issued")
     if subject is None:
         raise UnreadableError("the resource has no subject")
@@ -83,4 +86,5 @@ def _effective(found: Finding, outcome: Outcome) -> tuple[datetime | None, datet
     first = found.effective_date_time or found.effective_instant or period.start or period.end
     if not first and found.effective_timing.event:
         first = found.effective_timing.event[0]
-    return outcome.start(first, "effective[x]"), outcome.end(period.end or first, "effective[x]")
+    start, end = span(first, outcome.context.zone, "effective[x]")
+    return start, outcome.end(period.end, "effective[x]") if period.end else end

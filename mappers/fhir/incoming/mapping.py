@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from mappers.fhir.incoming.entries import Contents, Deletion, Entry
 from mappers.fhir.incoming.filing import LAST, REVISED, Outcome, version_number
 from mappers.fhir.incoming.findings import adopt_members
 from mappers.fhir.incoming.observations import map_observation
+from mappers.fhir.incoming.parsing import Unread, head
 from mappers.fhir.incoming.patients import map_patient
 from mappers.fhir.incoming.references import bounded, located
 from mappers.fhir.incoming.retractions import retraction
@@ -38,12 +40,14 @@ _NOT_DATA = {
     "Parameters": "Parameters, such as the status of a notification, hold no result",
     "SubscriptionStatus": "the status of a notification holds no result",
 }
+_OUR_SYSTEMS = (NAMESPACE, APPLICATION)
+_MODIFIERS = attrgetter("modifier_extension")
 _VOID = ("cancelled", "entered-in-error", "superseded", "revoked")
 
 
 def describe(raw: bytes) -> tuple[str, str]:
     """The resource type and id, which is "" if there is none. Raises UnreadableError."""
-    found = resources.head(storable(raw))
+    found = head(storable(raw))
     return found.resource_type, bounded(str(found.id))
 
 
@@ -77,11 +81,11 @@ def _admit(entry: Entry, outcome: Outcome) -> bool:
         reason = "the resource is marked as test data (HTEST)"
     elif _is_ours(found):
         reason = "the resource is one of our own results"
-    elif isinstance(found, resources.Unread) and found.fault:
+    elif isinstance(found, Unread) and found.fault:
         reason, unusable = found.fault, True
     elif type(found) not in _MAPPERS:
-        reason = _NOT_DATA.get(found.kind) or f"{found.kind} resources are not read"
-    elif found.modifier_extension or any(part.modifier_extension for part in found.backbones()):
+        reason = _NOT_DATA.get(entry.kind) or f"{entry.kind} resources are not read"
+    elif found.modifier_extension or any(map(_MODIFIERS, found.backbones())):
         reason, unusable = "the resource has a modifierExtension whose meaning is unknown", True
     elif found.implicit_rules:
         reason, unusable = "the resource was written under implicitRules, which are unknown", True
@@ -95,17 +99,16 @@ def _admit(entry: Entry, outcome: Outcome) -> bool:
 
 def _is_ours(found: resources.Resource) -> bool:
     """An EHR may keep only our identifier or only our code, and gives an ORU of ours its v2 system."""
-    codings = found.code.coding if isinstance(found, resources.Finding) else ()
-    marks: tuple[resources.BusinessIdentifier | resources.Coding, ...] = (*found.identifier, *codings)
-    return any(mark.system.startswith((NAMESPACE, APPLICATION)) for mark in marks)
+    for coding in found.code.coding if isinstance(found, resources.Finding) else ():
+        if coding.system.startswith(_OUR_SYSTEMS):
+            return True
+    return bool(found.identifier) and any(each.system.startswith(_OUR_SYSTEMS) for each in found.identifier)
 
 
 def _contained_subject(entry: Entry) -> list[Entry]:
     subject = entry.resource.subject if isinstance(entry.resource, resources.Clinical) else None
     found = located(entry, subject.reference) if subject else None
-    return (
-        [found] if isinstance(found, Entry) and found.container and found.resource.kind == "Patient" else []
-    )
+    return [found] if isinstance(found, Entry) and found.container and found.kind == "Patient" else []
 
 
 def _map(entry: Entry, inner: list[Entry], outcome: Outcome) -> None:
@@ -117,7 +120,10 @@ def _map(entry: Entry, inner: list[Entry], outcome: Outcome) -> None:
         except UnreadableError as error:
             outcome.skip(each.where, str(error))
             pending = pending or isinstance(error, AttachmentPendingError)
-    if not pending and all(fact.reference is None for fact in outcome.facts[before:]):
+    for fact in outcome.facts[before:]:
+        if fact.reference:
+            return
+    if not pending:
         _retract_earlier(entry, outcome)
 
 
@@ -127,13 +133,13 @@ def _retract_earlier(entry: Entry, outcome: Outcome) -> None:
     status = found.status if isinstance(found, resources.Clinical) else ""
     number = version_number(found.meta)
     # A patient or a visit is not taken back for want of a usable update.
-    revised = (number > 1 or status in REVISED) and found.kind not in ("Patient", "Encounter")
+    revised = (number > 1 or status in REVISED) and entry.kind not in ("Patient", "Encounter")
     if entry.server or not is_id(entry.id) or not (revised or status in _VOID):
         return
     updated = None
     with suppress(UnreadableError):
         updated = outcome.updated(entry)
-    if fact := retraction(outcome.context.source, found.kind, entry.id, updated, number):
+    if fact := retraction(outcome.context.source, entry.kind, entry.id, updated, number):
         if updated is None and status not in _VOID:
             # Unlike a retraction, this version may be followed by a usable one.
             fact = replace(fact, version=(_issued(found, outcome), number))

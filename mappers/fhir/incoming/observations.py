@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mappers.errors import UnreadableError
 from mappers.facts import VOID, Code, Culture, Lab, Note, Status
@@ -15,7 +16,7 @@ from mappers.fhir.incoming.resources import Observation
 from mappers.labs.catalogue import Reading
 
 # Shorter text under an unknown code is more often a result that the site has yet to map,
-_SHORTEST_NOTE = 40
+_LONGEST_VALUE = 60
 # unless the resource says that it is what a patient told or a clinician saw.
 _NARRATED = frozenset({"SURVEY", "EXAM", "IMAGING"})
 _COMPLAINT_LOINC = frozenset({"8661-1", "10154-3", "29299-5"})
@@ -36,22 +37,26 @@ class Result(Struct, gc=False):
 
 def map_observation(entry: Entry, found: Observation, outcome: Outcome) -> None:
     filing, status, observed = file_finding(entry, found, outcome)
-    key, codes = outcome.key(entry), found.code.codes()
-    comment = "\n".join(note.text for note in found.note if note.text) or None if found.note else None
+    whole = Result(entry.where, outcome.key(entry), found.code.codes(), status, observed, filing)
+    if found.note:
+        whole.comment = "\n".join(note.text for note in found.note if note.text) or None
     if not (found.component or found.has_member) or status in VOID or values.has_value(found):
-        _map_part(
-            entry, found, found, Result(entry.where, key, codes, status, observed, filing, comment), outcome
-        )
+        _map_part(entry, found, found, whole, outcome)
     elif not found.component:
         raise UnreadableError("a panel has no value of its own: its members are separate Observations")
-    seen = set()
+    if found.component:
+        _map_components(entry, found, whole, outcome)
+
+
+def _map_components(entry: Entry, found: Observation, whole: Result, outcome: Outcome) -> None:
+    seen: set[str] = set()
     for index, component in enumerate(found.component):
         own = component.code.codes()
         name = bounded(own[0].code) if own else ""
         name = f"{name}|{index}" if name in seen else name
         seen.add(name)
         where = f"{entry.where or 'Observation'}.component[{index}]"
-        result = Result(where, f"{key}|{name}", own, status, observed, filing, comment)
+        result = replace(whole, where=where, key=f"{whole.key}|{name}", codes=own)
         _map_part(entry, found, component, result, outcome)
 
 
@@ -96,7 +101,7 @@ def _is_prose(found: Observation, part: values.Part, codes: tuple[Code, ...]) ->
     if not isinstance(text, str) or not any(character.isalpha() for character in text):
         return False
     return (
-        len(text) >= _SHORTEST_NOTE
+        len(text) > _LONGEST_VALUE
         or any(code.code in _COMPLAINT_LOINC for code in codes)
         or any(_NARRATED & category.tokens() for category in found.category)
     )

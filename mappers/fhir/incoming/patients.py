@@ -66,8 +66,8 @@ def _merged(
 def _name(found: Patient) -> str | None:
     for name in sorted(found.name, key=lambda each: _NAME_USES.get(each.use, 2)):
         given = (name.given,) if isinstance(name.given, str) else name.given
-        if words := " ".join((*given, name.family)).split() or name.text.split():
-            return " ".join(words)
+        if whole := ", ".join(filter(None, (name.family.strip(), " ".join(given).strip()))) or name.text:
+            return whole
     return None
 
 

@@ -6,9 +6,9 @@ from urllib.parse import unquote
 from mappers.errors import UnreadableError
 from mappers.facts import Identifier
 from mappers.fhir.addresses import Address, address
-from mappers.fhir.incoming import times
 from mappers.fhir.incoming.entries import Entry, contained, usable_id
 from mappers.fhir.incoming.resources import BusinessIdentifier, Patient, Reference, Resource
+from mappers.fhir.incoming.times import span
 from mappers.identifiers import MAX_LENGTH, names_one_patient, resource_identifier
 from mappers.messages import Context
 
@@ -91,7 +91,7 @@ class References:
 
     def _patient(self, entry: Entry, reference: Reference) -> Identifier:
         found = located(entry, reference.reference)
-        if isinstance(found, Entry) and found.resource.kind == "Patient":
+        if isinstance(found, Entry) and found.kind == "Patient":
             return self.identity(found)
         if isinstance(found, Address) and found.type == "Patient":
             self.want(found)
@@ -131,12 +131,12 @@ class References:
 
     def _current(self, patient: Patient) -> list[BusinessIdentifier]:
         zone = self._context.zone
-        updated = times.start(patient.meta.last_updated, zone, "meta.lastUpdated")
+        updated, _ = span(patient.meta.last_updated, zone, "meta.lastUpdated")
         listed = [each for each in patient.identifier if each.use != "old"]
         open_systems = {each.system for each in listed if not each.period.end}
 
         def ended(identifier: BusinessIdentifier) -> bool:
-            end = times.end(identifier.period.end, zone, "identifier.period.end")
+            _, end = span(identifier.period.end, zone, "identifier.period.end")
             # With no clock to go by, a number has ended if another has taken its place.
             return end is not None and (end <= updated if updated else identifier.system in open_systems)
 
@@ -163,7 +163,7 @@ class References:
     def _visit(self, entry: Entry, reference: Reference) -> str | None:
         found = located(entry, reference.reference)
         if isinstance(found, Entry):
-            return visit_name(found) if found.resource.kind == "Encounter" else None
+            return visit_name(found) if found.kind == "Encounter" else None
         if isinstance(found, Address):
             if found.type != "Encounter":
                 return None

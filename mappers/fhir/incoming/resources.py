@@ -1,14 +1,10 @@
 """The elements that we read of each resource. All are optional, and all others are ignored."""
 
 from collections.abc import Iterable
-from typing import get_args
 
-import msgspec
 from msgspec import Raw, Struct, field
 
-from mappers.errors import UnreadableError
 from mappers.facts import Code
-from mappers.fhir.decoding import decoded
 
 # Hand-written JSON often has a bare number where FHIR wants a string.
 Text = str | int
@@ -30,11 +26,10 @@ class Concept(Element, frozen=True):
 
     def codes(self) -> tuple[Code, ...]:
         """A concept with no code goes by its words, which a site can map like any local code."""
-        found = [
-            Code(str(each.code).strip(), each.system, each.display or self.text)
-            for each in self.coding
-            if each.code != ""
-        ]
+        found = []
+        for each in self.coding:
+            if code := str(each.code).strip():
+                found.append(Code(code, each.system, each.display or self.text))
         return tuple(found) or ((Code(words, "", words),) if (words := self.words()) else ())
 
     def words(self) -> str:
@@ -111,10 +106,6 @@ class Resource(Backbone, frozen=True, tag_field="resourceType"):
     implicit_rules: str = ""
     identifier: tuple[BusinessIdentifier, ...] = ()
     contained: tuple[Raw, ...] = ()
-
-    @property
-    def kind(self) -> str:
-        return type(self).__name__
 
     def backbones(self) -> Iterable[Backbone]:
         """The parts that we read, whose meaning a modifier extension would change."""
@@ -300,7 +291,6 @@ class Response(Element, frozen=True):
 
 class BundleEntry(Backbone, frozen=True):
     full_url: str = ""
-    resource: Raw = Raw()
     request: Request = Request()
     response: Response = Response()
 
@@ -310,67 +300,3 @@ class Bundle(Element, frozen=True, tag_field="resourceType"):
     type: str = ""
     timestamp: str = ""
     entry: tuple[Raw, ...] = ()
-
-
-class Head(Element, frozen=True):
-    resource_type: str = ""
-    id: Text = ""
-
-
-class Unread(Resource, frozen=True):
-    """Stands for a resource of another type, or a malformed one."""
-
-    type: str = ""
-    fault: str = ""
-
-    @property
-    def kind(self) -> str:
-        return self.type
-
-
-class _Versioned(Element, frozen=True):
-    meta: Meta = Meta()
-
-
-_Known = (
-    Observation
-    | DiagnosticReport
-    | DocumentReference
-    | Binary
-    | Patient
-    | Encounter
-    | Condition
-    | ServiceRequest
-    | Bundle
-)
-_KNOWN_NAMES = {kind.__name__ for kind in get_args(_Known)}
-_KNOWN: msgspec.json.Decoder[Resource | Bundle] = msgspec.json.Decoder(_Known)
-_HEAD = msgspec.json.Decoder(Head)
-_VERSIONED = msgspec.json.Decoder(_Versioned)
-_LONGEST_TYPE = 64
-
-
-def head(raw: bytes | Raw) -> Head:
-    """Raises UnreadableError unless this is a JSON object that names its resource type."""
-    found = decoded(raw, _HEAD)
-    name = found.resource_type
-    if not (name.isascii() and name.isalpha() and name[0].isupper() and len(name) <= _LONGEST_TYPE):
-        raise UnreadableError("not a FHIR resource: resourceType is missing or is not the name of a type")
-    return found
-
-
-def resource(raw: bytes | Raw) -> Resource | Bundle:
-    """Raises UnreadableError as `head` does, or for a malformed Bundle or meta."""
-    try:
-        return _KNOWN.decode(raw)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        found = head(raw)
-    if found.resource_type not in _KNOWN_NAMES:
-        return Unread(id=found.id, type=found.resource_type)
-    try:
-        return decoded(raw, _KNOWN)
-    except UnreadableError as error:
-        if found.resource_type == "Bundle":
-            raise
-        meta = decoded(raw, _VERSIONED).meta
-        return Unread(id=found.id, meta=meta, type=found.resource_type, fault=str(error))

@@ -6,26 +6,20 @@ from functools import lru_cache
 
 from mappers.errors import UnreadableError
 
-_TIME = re.compile(r"\d{4}(-\d\d(-\d\d([T ]\d\d:\d\d[0-9:.]{0,16} ?(Z|[+-](0\d|1[0-4])(:?\d\d)?)?)?)?)?", re.ASCII)
+_TIME = re.compile(
+    r"\d{4}(-\d\d(-\d\d([T ]\d\d:\d\d[0-9:.]{0,16} ?(Z|[+-](0\d|1[0-4])(:?\d\d)?)?)?)?)?", re.ASCII
+)
 _LEAP_SECOND = re.compile(r"(?<=:\d\d:)60")
 # Years such as 0001 and 9999 are placeholders. De-identified data is shifted as far as the 2200s.
 _YEARS = range(1850, 2400)
 _DAYS_TO_NEXT = {len("YYYY"): 366, len("YYYY-MM"): 31}
 
 
-def start(text: str, zone: tzinfo, element: str) -> datetime | None:
-    """The first instant that the text can mean. Raises UnreadableError for text that is no time."""
-    return _span(text, zone, element)[0] if text else None
-
-
-def end(text: str, zone: tzinfo, element: str) -> datetime | None:
-    """The last: what was released on some day is surely known only once that day is over."""
-    return _span(text, zone, element)[1] if text else None
-
-
 @lru_cache(maxsize=4096)
-def _span(text: str, zone: tzinfo, element: str) -> tuple[datetime, datetime] | tuple[None, None]:
-    text = text.strip().upper()
+def span(text: str, zone: tzinfo, element: str) -> tuple[datetime, datetime] | tuple[None, None]:
+    """The first and last instants that the text can mean. Raises UnreadableError if it is no time."""
+    if not (text := text.strip().upper()):
+        return None, None
     try:
         if not (found := _TIME.fullmatch(text)):
             raise ValueError

@@ -35,7 +35,7 @@ def read_value(part: Part, codes: tuple[Code, ...], context: Context) -> tuple[s
 
 
 def has_value(part: Part) -> bool:
-    return bool(part.value_quantity or _as_text(part)[0] or _unmeasured_kind(part) or part.data_absent_reason)
+    return bool(part.value_quantity or _as_text(part)[0] or _unmeasured_kind(part))
 
 
 def why_no_value(part: Part) -> str:

@@ -176,3 +176,8 @@ def test_an_invalid_resource_is_refused_by_place_and_not_by_value(change, cause)
     with pytest.raises(ChartriskError, match=cause) as refusal:
         validated(risk_assessment(SCORED, HERE) | change)
     assert "CHILD" not in str(refusal.value)
+
+
+def test_every_kind_and_action_passes_the_three_outside_validators(validators):
+    resources = [resource for prediction in PREDICTIONS.values() for resource in every_resource(prediction)]
+    assert validators(resources) == []

@@ -53,7 +53,7 @@ def read_code_maps(folder: Path, entries: Mapping[str, Item | Procedure]) -> lis
             place = f"{path}, line {line}"
             try:
                 if code := _confirmed(row, entries):
-                    identity = code.source, system_name(code.system), code.code
+                    identity = code.source.casefold(), system_name(code.system), code.code
                     earlier, first_place = mapped.get(identity, (code, place))
                     mapped[identity] = _joined(earlier, code, first_place), first_place
             except ValueError as error:
@@ -135,7 +135,7 @@ def _joined(earlier: MappedCode, later: MappedCode, earlier_place: str) -> Mappe
 
 
 def _identity(source: str, system: str, code: str, unit: str) -> tuple[str, ...]:
-    return source, system_name(system), code.strip(), unit_spelling(unit)
+    return source.casefold(), system_name(system), code.strip(), unit_spelling(unit)
 
 
 def _ranked(

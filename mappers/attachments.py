@@ -93,6 +93,7 @@ class _Narrative:
         "address|article|blockquote|br|caption|dd|div|dl|dt|fieldset|footer|h[1-6]|header|hr|legend|li|ol|p"
         "|pre|section|table|tr|ul|item|list|paragraph"
     )
+    CELL_BREAK = "\x1f"
     # Struck-out text is what its author took back.
     UNSEEN = frozenset(["del", "s", "script", "strike", "style", "template", "title"])
     UNSEEN_STYLE = re.compile(r"display\s*:\s*none|line-through", re.IGNORECASE)
@@ -134,16 +135,14 @@ class _Narrative:
 
     def close(self) -> str:
         lines = []
-        for line in "".join(self._parts).splitlines():
-            if not line.strip():
-                continue
-            # The paragraphs of one cell are lines. A cell's first and last do not split its row.
-            cells = (re.sub(r"\s*\x1f[\s\x1f]*", "\n", cell.strip()) for cell in line.split("\t"))
-            lines.append(re.sub("  +", " ", "\t".join(cells).strip()))
-        return "\n".join(lines)
+        for row in "".join(self._parts).splitlines():
+            # The paragraphs of a cell are lines, but a cell's first and last do not split its row.
+            cells = [filter(None, map(str.strip, cell.split(self.CELL_BREAK))) for cell in row.split("\t")]
+            lines.append(re.sub("  +", " ", "\t".join("\n".join(cell) for cell in cells).strip()))
+        return "\n".join(filter(None, lines))
 
     def _break(self, tag: str) -> str:
-        return "\x1f" if self._open[-1][2] and tag not in ("table", "tr") else "\n"
+        return self.CELL_BREAK if self._open[-1][2] and tag not in ("table", "tr") else "\n"
 
 
 def _html_text(data: bytes, charset: str | None) -> str:

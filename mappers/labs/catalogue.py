@@ -136,7 +136,7 @@ class Catalogue:
         standard = [(s, code, entry) for entry in entries for code in entry.loinc for s in ("loinc", "")]
         standard += [("mdc", code, item) for item in self.items.values() for code in item.mdc]
         rows = [*(MappedCode(system=s, code=code, key=entry.key) for s, code, entry in standard), *mapped]
-        self._codes = {(row.source, system_name(row.system), row.code): row for row in rows}
+        self._codes = {(row.source.casefold(), system_name(row.system), row.code): row for row in rows}
 
     def read(
         self, codes: Sequence[Code], value: str, unit: str, *, decimal_mark: DecimalMark, source: str
@@ -187,7 +187,7 @@ class Catalogue:
         return self._growth.read(finding)
 
     def _rows(self, codes: Sequence[Code], source: str) -> list[MappedCode]:
-        rows = []
+        rows, source = [], source.casefold()
         for code in codes:
             # A result with a name and no code can still be mapped, by its name.
             system, name = system_name(code.system), (code.code or code.display).strip()

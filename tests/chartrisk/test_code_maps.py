@@ -50,7 +50,7 @@ def test_only_confirmed_rows_apply(etc, site_map):
 
 
 def test_a_feeds_own_row_comes_before_a_row_for_all_feeds(etc, site_map):
-    site_map.write_text(HEADER + "yes,,L,PCT,procalcitonin,,\nyes,haem,L,PCT,plateletcrit,,\n")
+    site_map.write_text(HEADER + "yes,,L,PCT,procalcitonin,,\nyes,HAEM,L,PCT,plateletcrit,,\n")
     catalogue = load_catalogue(etc)
     items = [read(catalogue, Code("PCT", "L"), "1", "%", source).item for source in ("lab", "haem")]
     assert items == ["procalcitonin", "plateletcrit"]

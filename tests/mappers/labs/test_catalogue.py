@@ -286,3 +286,21 @@ def test_every_loinc_code_has_the_right_check_digit(catalogue):
 def test_any_text_gives_a_finite_value_or_a_reason(catalogue, text, mark):
     reading = read(catalogue, "2160-0", text, "mg/dL", mark)
     assert reading.reason if reading.value is None else math.isfinite(reading.value)
+
+
+def test_the_papers_items_are_all_there(catalogue):
+    cells = ("neutrophils", "lymphocytes", "monocytes", "eosinophils", "basophils")
+    others = """
+        temperature heart_rate respiratory_rate systolic_bp diastolic_bp spo2 capillary_refill wbc crp mchc
+        hemoglobin mcv rbc hematocrit reticulocytes_percent platelets plateletcrit amylase fibrinogen alt ast
+        albumin total_protein urea creatinine ferritin urine_leukocyte_esterase ph pco2 po2 so2 potassium
+        sodium lactate ionized_calcium bicarbonate base_excess chloride glucose ammonia urine_ph uric_acid
+        urea_nitrogen urine_blood urine_protein urine_pus_cells urine_rbc urine_rbc_microscopy urine_rbc_grade
+        urine_wbc urine_wbc_microscopy urine_wbc_grade urine_total_protein urine_albumin triglycerides
+        bilirubin cholesterol complement_c3 complement_c4 stool_pus_cells stool_rbc stool_wbc
+        stool_occult_blood procalcitonin"""
+    # 74, since the paper's blood urea and urea of the kidney panel are one test.
+    mycoplasma = {*cells, *(f"{name}_percent" for name in cells), *others.split()}
+    blood_culture = {"pt", "pt_activity", "thrombin_time", "aptt", "fdp", "d_dimer", "rdw", "mpv"}
+    assert len(mycoplasma) == 74
+    assert mycoplasma | blood_culture <= catalogue.items.keys()

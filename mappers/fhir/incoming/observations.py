@@ -12,7 +12,7 @@ from mappers.fhir.incoming.entries import Entry
 from mappers.fhir.incoming.filing import Filing, Outcome, is_restricted
 from mappers.fhir.incoming.findings import ancestors, file_finding
 from mappers.fhir.incoming.references import bounded
-from mappers.fhir.incoming.resources import Observation
+from mappers.fhir.incoming.resources import Observation, Valued
 from mappers.labs.catalogue import Reading
 
 # Shorter text under an unknown code is more often a result that the site has yet to map,
@@ -60,7 +60,7 @@ def _map_components(entry: Entry, found: Observation, whole: Result, outcome: Ou
         _map_part(entry, found, component, result, outcome)
 
 
-def _map_part(entry: Entry, found: Observation, part: values.Part, result: Result, outcome: Outcome) -> None:
+def _map_part(entry: Entry, found: Observation, part: Valued, result: Result, outcome: Outcome) -> None:
     text, unit, reading = values.read_value(part, result.codes, outcome.context)
     if reading.item is None:
         if _map_as_culture(entry, found, part, result, outcome):
@@ -96,7 +96,7 @@ def _map_part(entry: Entry, found: Observation, part: values.Part, result: Resul
         outcome.skip(result.where, reading.reason, *unmapped)
 
 
-def _is_prose(found: Observation, part: values.Part, codes: tuple[Code, ...]) -> bool:
+def _is_prose(found: Observation, part: Valued, codes: tuple[Code, ...]) -> bool:
     text = part.value_string
     if not isinstance(text, str) or not any(character.isalpha() for character in text):
         return False
@@ -122,9 +122,7 @@ def _map_note(entry: Entry, text: str, result: Result, outcome: Outcome) -> None
     )
 
 
-def _map_as_culture(
-    entry: Entry, found: Observation, part: values.Part, result: Result, outcome: Outcome
-) -> bool:
+def _map_as_culture(entry: Entry, found: Observation, part: Valued, result: Result, outcome: Outcome) -> bool:
     """Maps a culture, or a finding of growth that a culture lists. False for anything else."""
     findings = values.findings(part)
     if item := culture_named(result.codes, outcome):

@@ -65,7 +65,7 @@ class _AnyEntry(BundleEntry, frozen=True):
 _KNOWN_ENTRY = msgspec.json.Decoder(_KnownEntry)
 _ANY_ENTRY = msgspec.json.Decoder(_AnyEntry)
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_KNOWN_NAMES = {kind.__name__ for kind in get_args(_Known)}
+_KNOWN_NAMES = {kind.__name__.lower(): kind.__name__ for kind in get_args(_Known)}
 _KNOWN: msgspec.json.Decoder[Resource | Bundle] = msgspec.json.Decoder(_Known)
 _HEAD = msgspec.json.Decoder(Head)
 _VERSIONED = msgspec.json.Decoder(_Versioned)
@@ -76,6 +76,8 @@ def head(raw: bytes | Raw) -> Head:
     """Raises UnreadableError unless this is a JSON object that names its resource type."""
     found = decoded(raw, _HEAD)
     name = found.resource_type
+    if (proper := _KNOWN_NAMES.get(name.strip().lower(), name)) != name:
+        raise UnreadableError(f"not a FHIR resource: resourceType must be spelt exactly {proper}")
     if not (name.isascii() and name.isalpha() and name[0].isupper() and len(name) <= _LONGEST_TYPE):
         raise UnreadableError("not a FHIR resource: resourceType is missing or is not the name of a type")
     return found
@@ -87,7 +89,7 @@ def resource(raw: bytes | Raw) -> Resource | Bundle:
         return _KNOWN.decode(raw)
     except _FAULTS:
         found = head(raw)
-    if found.resource_type not in _KNOWN_NAMES:
+    if found.resource_type.lower() not in _KNOWN_NAMES:
         return Unread(id=found.id, type=found.resource_type)
     try:
         return decoded(raw, _KNOWN)

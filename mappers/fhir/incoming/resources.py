@@ -135,8 +135,9 @@ class Finding(Clinical, frozen=True):
     has_member: tuple[Reference, ...] = ()
 
 
-class Component(Backbone, frozen=True):
-    code: Concept = Concept()
+class Valued(Finding, frozen=True):
+    """An Observation or one of its components, which has only the code and the value."""
+
     value_quantity: Quantity | None = None
     value_codeable_concept: Concept | None = None
     value_string: str | int | float = ""
@@ -151,24 +152,11 @@ class Component(Backbone, frozen=True):
     data_absent_reason: Concept | None = None
 
 
-class Observation(Finding, frozen=True):
-    # A Struct takes fields from one base only, so those of Component stand here again.
-    value_quantity: Quantity | None = None
-    value_codeable_concept: Concept | None = None
-    value_string: str | int | float = ""
-    value_boolean: bool | None = None
-    value_integer: Text = ""
-    value_range: Range | None = None
-    value_ratio: Ratio | None = None
-    value_sampled_data: Element | None = None
-    value_time: str = ""
-    value_date_time: str = ""
-    value_period: Period | None = None
-    data_absent_reason: Concept | None = None
+class Observation(Valued, frozen=True):
     category: tuple[Concept, ...] = ()
     focus: tuple[Reference, ...] = ()
     note: tuple[Annotation, ...] = ()
-    component: tuple[Component, ...] = ()
+    component: tuple[Valued, ...] = ()
 
     def backbones(self) -> Iterable[Backbone]:
         return self.component

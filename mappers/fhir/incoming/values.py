@@ -1,11 +1,9 @@
 """Every kind of value[x], as the text and unit that the catalogue reads."""
 
 from mappers.facts import Code
-from mappers.fhir.incoming.resources import Component, Concept, Observation, Quantity
+from mappers.fhir.incoming.resources import Concept, Quantity, Valued
 from mappers.labs.catalogue import Reading
 from mappers.messages import Context
-
-Part = Observation | Component
 
 _UCUM = "http://unitsofmeasure.org"
 _ABSENT_REASONS = frozenset(
@@ -15,7 +13,7 @@ _ABSENT_REASONS = frozenset(
 )
 
 
-def read_value(part: Part, codes: tuple[Code, ...], context: Context) -> tuple[str, str, Reading]:
+def read_value(part: Valued, codes: tuple[Code, ...], context: Context) -> tuple[str, str, Reading]:
     """The value and unit as they were sent, and what the catalogue makes of them."""
     read, source = context.catalogue.read, context.source
     if (quantity := part.value_quantity) and quantity.value != "":
@@ -30,15 +28,15 @@ def read_value(part: Part, codes: tuple[Code, ...], context: Context) -> tuple[s
     text, unit = _as_text(part)
     reading = read(codes, text, unit, decimal_mark=context.decimal_mark, source=source)
     if not text and reading.item:
-        reading = Reading(item=reading.item, reason=why_no_value(part))
+        reading = Reading(item=reading.item, reason=_why_no_value(part))
     return text, unit, reading
 
 
-def has_value(part: Part) -> bool:
+def has_value(part: Valued) -> bool:
     return bool(part.value_quantity or _as_text(part)[0] or _unmeasured_kind(part))
 
 
-def why_no_value(part: Part) -> str:
+def _why_no_value(part: Valued) -> str:
     if kind := _unmeasured_kind(part):
         return f"the value is {kind}, not a measurement"
     if part.data_absent_reason is None:
@@ -48,14 +46,14 @@ def why_no_value(part: Part) -> str:
     return f"the value is absent ({known[0]})" if known else "the value is absent"
 
 
-def findings(part: Part) -> tuple[Code, ...]:
+def findings(part: Valued) -> tuple[Code, ...]:
     """The value as a culture's finding."""
     if part.value_codeable_concept:
         return part.value_codeable_concept.codes()
     return (Code("", "", text),) if (text := str(part.value_string).strip()) else ()
 
 
-def _as_text(part: Part) -> tuple[str, str]:
+def _as_text(part: Valued) -> tuple[str, str]:
     if part.value_string != "":
         return str(part.value_string).strip(), ""
     if part.value_integer != "":
@@ -81,7 +79,7 @@ def _coded(concept: Concept) -> str:
     return concept.words() or next((code for code in codes if not code.replace(".", "").isdigit()), "")
 
 
-def _unmeasured_kind(part: Part) -> str:
+def _unmeasured_kind(part: Valued) -> str:
     if part.value_sampled_data:
         return "a waveform"
     if part.value_date_time or part.value_time or part.value_period:

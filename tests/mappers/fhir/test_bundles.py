@@ -47,12 +47,13 @@ DELETE = {"request": {"method": "DELETE", "url": "Observation/o"}, "response": {
         (b'{"resourceType": "Observation", "id": "TEST', "not FHIR JSON"),
         (b'<Patient xmlns="http://hl7.org/fhir"/>', "XML is not read"),
         (b"[]", "Expected object"),
+        (b'{"resourceType": "BUNDLE"}', "spelt exactly Bundle"),
         (b"{}", "resourceType is missing"),
         (b'{"resourceType": "TEST CHILD"}', "resourceType is missing"),
         (b'{"resourceType": "Patient", "id": "\xe9"}', "UTF-8"),
         (b'{"resourceType": "Patient", "x": ' + b"[" * 100_000, "nested too deeply"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_unreadable_body_is_refused_with_the_cause(read, raw, cause):
     for reader in (read, describe):

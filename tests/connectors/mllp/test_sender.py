@@ -1,6 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
 from uuid import UUID
 
 import hl7
@@ -10,27 +9,10 @@ from msgspec.structs import replace
 
 from connectors.delivery import DeliveryError
 from connectors.mllp.sender import OruDestination, OruSender
-from mappers.facts import Identifier
 from mappers.identifiers import Authorities
-from mappers.prediction import Prediction, Risk, Subject
+from mappers.prediction import Subject
 from tests.connectors.mllp.receiver import ack, receiving
-
-NOON = datetime(2026, 1, 2, 12, tzinfo=UTC)
-SCORED = Prediction(
-    assessment=UUID(int=1),
-    revision=1,
-    action="scored",
-    mode="live",
-    task="fever",
-    title="Fever",
-    model_version="1",
-    model_family="attentive_fusion",
-    subject=Subject(identifiers=(Identifier("GENERAL", "100"),)),
-    moment=NOON,
-    known_at=NOON,
-    expires_at=NOON,
-    risks=(Risk(key="fever", name="Fever", probability=0.25),),
-)
+from tests.mappers.fhir.predictions import SCORED
 
 
 @contextmanager
@@ -42,7 +24,7 @@ def sending(answer=lambda sent: [ack("AA", sent)], **settings):
 
 
 @pytest.mark.parametrize(
-    ("code", "scale", "value"), [("AA", "percent", "25.00"), ("CA", "fraction", "0.2500")]
+    ("code", "scale", "value"), [("AA", "percent", "12.34"), ("CA", "fraction", "0.1234")]
 )
 def test_an_accepted_result_gives_a_receipt_of_what_was_sent(code, scale, value):
     with sending(lambda sent: [ack(code, sent)], scale=scale, receiving_application="EHR") as (
@@ -52,7 +34,7 @@ def test_an_accepted_result_gives_a_receipt_of_what_was_sent(code, scale, value)
         receipt = sender.send(SCORED, {})
     assert (receipt.written, receipt.scale, [receipt.payload.encode()]) == (True, scale, server.received)
     parsed = hl7.parse(receipt.payload)
-    assert (parsed["MSH.5"], parsed["PID.3"], parsed["OBX.5"]) == ("EHR", "100", value)
+    assert (parsed["MSH.5"], parsed["PID.3"], parsed["OBX.5"]) == ("EHR", "1", value)
 
 
 def test_a_retry_after_a_lost_ack_sends_the_same_bytes_even_from_a_new_sender():

@@ -9,7 +9,7 @@ from mappers.hl7.er7 import DELIMITER, PADDING, trim
 
 # A header, a batch trailer, or the end of an MLLP frame.
 _BOUNDARY = re.compile(
-    rb"(?:MSH|FHS|BHS)(?:\|[^|]|%b{3})|[BF]TS(?:%b|[\r\n])|\x1c[\r\n]" % (DELIMITER, DELIMITER)
+    rb"(?:MSH|FHS|BHS)(?:\|[^|]|(?!\|)%b{3})|[BF]TS(?:%b|[\r\n])|\x1c[\r\n]" % (DELIMITER, DELIMITER)
 )
 # This cannot be text, so it starts a message even where files were joined without a line end.
 _USUAL_HEADER = b"MSH|^~\\&"

@@ -1,8 +1,10 @@
 """One HL7 v2 message as facts, and as skips for the parts that gave none."""
 
+import re
 from collections.abc import Iterator
 
 from mappers.errors import UnreadableError
+from mappers.facts import Identifier
 from mappers.hl7.ack import message_type, structure_fault, validation_failed
 from mappers.hl7.er7 import Segment, read_segments
 from mappers.hl7.incoming.filing import Filing, Message, Part
@@ -17,6 +19,8 @@ from mappers.prediction import APPLICATION
 
 # BAR carries the diagnoses that are coded after discharge.
 _TYPES = frozenset({"ADT", "BAR", "MDM", "OMG", "OML", "ORM", "ORU", "OUL"})
+_ABOUT_A_PATIENT = ("PID", "OBR", "OBX", "DG1")
+_DAMAGED_PID = re.compile(r"^\W{0,9}PID\b", re.IGNORECASE | re.MULTILINE)
 _NOT_READ = {
     "line": "the line is not a segment",
     "ADD": "continuation segments are not read, so the segment before this one is incomplete",
@@ -36,8 +40,14 @@ def map_message(raw: bytes, context: Context) -> Mapped:
         return Mapped(skips=(Skip("", reason),))
 
     message = Message(segments, context)
+    identifiers: list[Identifier] | str = "no PID segment comes before it"
     for part in _parts(segments):
-        _file(message, part)
+        if (pid := part.segments[0]).name == "PID":
+            identifiers = identify(message, pid, identifier_field(pid))
+        if isinstance(identifiers, str):
+            message.skips += [Skip(s.where, identifiers) for s in part.segments if s.name in _ABOUT_A_PATIENT]
+        else:
+            _file(Filing(message, part, identifiers))
     skips = message.skips
     skips += [
         Skip(segment.where, _NOT_READ[segment.name]) for segment in segments if segment.name in _NOT_READ
@@ -64,6 +74,9 @@ def _parts(segments: list[Segment]) -> Iterator[Part]:
     part = Part()
     for segment in segments:
         name = segment.name
+        # A damaged PID must not leave its results to the patient before it.
+        if name == "line" and any(map(_DAMAGED_PID.search, segment.fields)):
+            segment, name = Segment(["PID"], segment.syntax, part["PID"].number + 1), "PID"
         if name == "PID" or (name in ("PV1", "MRG") and name in part.first):
             yield part
             part = Part(None if name == "PID" else part.first.get("PID"))
@@ -72,19 +85,10 @@ def _parts(segments: list[Segment]) -> Iterator[Part]:
     yield part
 
 
-def _file(message: Message, part: Part) -> None:
-    pid = part["PID"]
-    identifiers = identify(message, pid, identifier_field(pid))
-    if isinstance(identifiers, str):
-        reason = identifiers if pid.name else "no PID segment comes before it"
-        message.skips += [
-            Skip(s.where, reason) for s in part.segments if s.name in ("PID", "OBR", "OBX", "DG1")
-        ]
-        return
-    filing = Filing(message, part, identifiers)
-    if part.segments[0] is pid:
+def _file(filing: Filing) -> None:
+    if filing.part.segments[0].name == "PID":
         file_patient(filing)
-    if message.kind == "ADT":
+    if filing.message.kind == "ADT":
         merged = file_merges(filing)
         file_visit_event(filing, merged=merged)
     else:

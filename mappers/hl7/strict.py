@@ -7,7 +7,7 @@ from mappers.errors import UnreadableError
 from mappers.hl7.er7 import Segment, read_segments
 
 # hl7apy's messages quote the values that it refuses, so only the standard's names are taken from them.
-_ELEMENT = re.compile(r"(?:^|[ <])([A-Z][A-Z0-9]{1,2}(?:_[A-Z0-9]+)*(?:\.[A-Z0-9_]+)?)(?=$|[ >])")
+_ELEMENT = re.compile(r"(?:^|[ <'])([A-Z][A-Z0-9]{1,2}(?:_[A-Z0-9]+)*(?:\.[A-Z0-9_]+)?)(?=$|[ >'])")
 _FAULTS = {
     "Missing required child": "a required part is missing",
     "Child limit exceeded": "a part repeats too often",
@@ -28,6 +28,8 @@ def validate(raw: bytes, charset: str) -> str | None:
     version = segments[0].get(12)
     if version not in SUPPORTED_LIBRARIES:
         return f"MSH-12 is not one of the versions {', '.join(sorted(SUPPORTED_LIBRARIES))}"
+    if len(segments[0].syntax.encoding) != 4 and version < "2.7":
+        return f"MSH-2 must hold four encoding characters in version {version}"
     # Local segments are outside the standard, which tells receivers to ignore them.
     segments = [segment for segment in segments if not segment.name.startswith("Z")]
     try:

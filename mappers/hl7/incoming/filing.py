@@ -1,6 +1,5 @@
 """What the mappers of all segments share: the message, the patient, and the way that keys are made."""
 
-from collections import Counter
 from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2s
@@ -64,7 +63,7 @@ class Filing:
         self.visit = number(part["PV1"], 19)
         self.account = number(part["PID"], 18)
         self.add = message.facts.append
-        self._used: Counter[tuple[str, datetime, bool]] = Counter()
+        self._used: dict[tuple[str, datetime, bool], int] = {}
 
     def skip(self, segment: Segment, reason: str, code: Code | None = None, unit: str | None = None) -> None:
         self.message.skips.append(Skip(segment.where, reason, code, unit))
@@ -90,6 +89,9 @@ class Filing:
 
 def key_of(*parts: str) -> str:
     """Parts are hashed where needed, so that a key stays short and no part can pass for two."""
+    key = "|".join(parts)
+    if len(key) <= _LONGEST_KEY_PART and key.count("|") < len(parts):
+        return key
     return "|".join(
         [
             part if len(part) <= _LONGEST_KEY_PART and "|" not in part else blake2s(part.encode()).hexdigest()

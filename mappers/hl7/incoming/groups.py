@@ -127,8 +127,10 @@ def groups(filing: Filing) -> list[Group]:
             group.tq1 = segment
     # The comments on a document's orders are restricted and cancelled with the document.
     if document := next((group for group in found if group.txa.name), None):
-        for order in reversed(found[: found.index(document)]):
-            document.comments[:0], order.comments = order.comments, []
+        orders = found[: found.index(document)]
+        document.comments[:0] = [comment for order in orders for comment in order.comments]
+        for order in orders:
+            order.comments = []
     found = [g for g in found if g.results or g.comments or g.obr.name or g.orc.name or g.txa.name]
     for group in found:
         group.close()

@@ -20,7 +20,7 @@ def file_merges(filing: Filing) -> bool:
     if event not in _EVENTS:
         return False
     # MRG-4 is to PID-2 what MRG-1 is to PID-3.
-    field = 4 if identifier_field(filing.part["PID"]) == 2 and not mrg.get(1) else 1
+    field = 4 if not mrg.get(1) and mrg.get(4) and identifier_field(filing.part["PID"]) == 2 else 1
     listed = identify(filing.message, mrg, field)
     merges = _merges(filing, [] if isinstance(listed, str) else listed)
     for merge in merges:

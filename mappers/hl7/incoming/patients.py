@@ -9,6 +9,7 @@ from mappers.hl7.incoming.filing import Filing, Message, key_of
 from mappers.hl7.times import read_date
 from mappers.identifiers import Authorities, names_one_patient
 
+_MOST_IDENTIFIERS = 200
 _RECORD_NUMBER_TYPES = ("MR", "MRN")
 _OID = re.compile(r"[0-2](\.[0-9]+)++")
 _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -29,7 +30,10 @@ def identify(message: Message, segment: Segment, field: int) -> list[Identifier]
     syntax, context = segment.syntax, message.context
     assigned: list[tuple[str, Identifier]] = []
     bare: list[tuple[str, Identifier]] = []
-    for repeat in segment.repeats(field):
+    repeats = segment.repeats(field)
+    if len(repeats) > _MOST_IDENTIFIERS:
+        return f"{segment.name}-{field} has more than the limit of {_MOST_IDENTIFIERS} identifiers"
+    for repeat in repeats:
         text, _, _, designator, kind, *_ = *repeat, "", "", "", ""
         value, kind = syntax.value(text), syntax.value(kind).upper()
         namespace, universal, *_ = *map(syntax.value, designator.split(syntax.subcomponent)), ""

@@ -1,0 +1,1 @@
+"""Training and prediction on a table, with no site."""

@@ -32,6 +32,8 @@ class NoteSection(Section, frozen=True, kw_only=True):
     headings: PhraseList = ()
     # Last words of headings, such as "diagnosis" in "Presumptive diagnosis:".
     endings: PhraseList = ()
+    # Headings of this section only before a percentage, such as the "Differential:" of a blood count.
+    percent_headings: PhraseList = ()
     safe: bool = True
     # False where numbers are old, someone else's or intended.
     measured: bool = True
@@ -91,6 +93,7 @@ class NumberWords(Section, frozen=True, kw_only=True):
     other_units: PhraseList = ()
     qualifiers: PhraseList = ()
     earlier: PhraseList = ()
+    extremes: PhraseList = ()
     contrasts: PhraseList = ()
     other_people: PhraseList = ()
     intentions: PhraseList = ()

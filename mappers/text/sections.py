@@ -18,6 +18,7 @@ _DECORATION = "#*_[【〖<《 "
 _BRACKETED = re.compile(r" ?[】〗》\]][*_ ]{0,4}:?")
 _COLON = re.compile(r"[*_ ]{0,4}:[*_]{0,3}|(?= ?\([^()\n]{1,40}\)[*_ ]{0,4}:)")
 _ALONE = re.compile(r"[*_#=>\- ]{0,12}(?=\n|\Z)| -{1,2} ")
+_PERCENT = re.compile(r"\D{0,24}[\d.]{1,5} ?%")
 _SPACE = re.compile(" ")
 # One letter heads a part of a SOAP note, unless it names a vital sign or the A of an ABC survey.
 _SOAP = re.compile(
@@ -46,11 +47,11 @@ def label(note: Note) -> str:
 
 class _Sense(NamedTuple):
     section: str
-    # In order of precedence: a heading of the note's type, a section's heading, a heading's last word.
+    # Which list of the rules it is from. The lowest rank wins.
     rank: int
 
 
-_OF_TYPE, _WHOLE, _ENDING = range(3)
+_OF_TYPE, _BEFORE_PERCENT, _WHOLE, _ENDING = range(4)
 
 
 class Outline:
@@ -62,6 +63,7 @@ class Outline:
         entries = [(heading, _Sense(note_type.section, _OF_TYPE)) for heading in note_type.headings]
         for key, section in rules.sections.items():
             entries += [(heading, _Sense(key, _WHOLE)) for heading in section.headings]
+            entries += [(heading, _Sense(key, _BEFORE_PERCENT)) for heading in section.percent_headings]
             entries += [(ending, _Sense(key, _ENDING)) for ending in section.endings]
         self._headings = Phrases(entries)
 
@@ -71,10 +73,12 @@ class Outline:
         folded = fold(text)
         section, start = self._implied, 0
         for hit in self._headings.find(folded):
+            percent = _PERCENT.match(folded, hit.end)
+            meanings = [sense for sense in hit.meanings if percent or sense.rank != _BEFORE_PERCENT]
             # A complaint may be the one word "medication".
-            if hit.start < start or hit.end - hit.start == len(text) - 1:
+            if not meanings or hit.start < start or hit.end - hit.start == len(text) - 1:
                 continue
-            senses = sorted(hit.meanings, key=lambda sense: (sense.rank, sense.section))
+            senses = sorted(meanings, key=lambda sense: (sense.rank, sense.section))
             span = _heading(folded, hit, start) if senses[0].rank != _ENDING else None
             key = senses[0].section
             if not span and senses[-1].rank == _ENDING:

@@ -117,7 +117,7 @@ class Context:
             gap = _NEAR.fullmatch(folded, end, cue.start)
             if not gap or cue.kind in ("contrasts", "present"):
                 return False
-            if cue.kind in ("earlier", "date"):
+            if cue.kind in ("earlier", "date", "extremes"):
                 if gap[1]:
                     return folded.startswith(")", cue.end)
                 # A time that leads into another value belongs to that one, as Chinese always has it.
@@ -146,7 +146,7 @@ class Context:
             self._void_until = max(
                 self._void_until, self._within_brackets(cue, page.statement_end(cue.start))
             )
-        elif cue.kind in ("references", "doses"):
+        elif cue.kind in ("references", "doses", "extremes"):
             self._void_until = max(self._void_until, self._within_brackets(cue, page.clause_end(cue.start)))
         elif cue.kind == "negations":
             self._negated_until = page.sentence(cue.start)[1]

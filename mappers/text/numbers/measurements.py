@@ -13,10 +13,10 @@ from mappers.text.numbers.page import Page
 from mappers.text.numbers.values import Value, ValueReader, skip_remarks
 from mappers.text.phrases import Hit
 from mappers.text.removal.cutting import Cut
-from mappers.text.rules import TextRules
+from mappers.text.rules import BLOOD, Specimen, TextRules
 
 _COMPARATORS = get_args(Comparator)
-_FILLERS = " :=()[]|*#+-~%≈【】"
+_FILLERS = " !:=()[]|*#+-~%≈【】"
 _LONGEST_GAP = 20
 _UNIT_FIRST = re.compile(r"[(\[]([^()\[\]\n]{1,16})[)\]]")
 _PERCENT_FIRST = re.compile(r"(?<![\d.,<>≤≥~\-/])(?<![<>≤≥~\-] )(?<!\d to )\d{1,3}(?:\.\d{1,2})? ?% ?\Z")
@@ -48,6 +48,7 @@ class MeasurementFinder:
         self._short_folded = {name.lower() for name in rules.short_names}
         self._exact = {key for key, words in rules.items.items() if words.exact}
         self._only_blood = {key for key, words in rules.items.items() if words.any_specimen}
+        self._blood_prefixes = rules.specimens.get(BLOOD, Specimen()).prefixes
         self._signed = {key for key, item in items.items() if item.low < 0}
         self._shares = {key for key, words in rules.items.items() if words.percent_first}
         self._kinds_of_blood = {key for key, kind in rules.specimens.items() if kind.blood_except is not None}
@@ -77,7 +78,11 @@ class MeasurementFinder:
             if hit.start < position or not page.names_at(hit.start):
                 continue
             context.move_to(hit.start)
-            specimen = context.specimen(hit.start)
+            # "血Na" is of blood whatever came before.
+            of_blood = page.folded.endswith(self._blood_prefixes, 0, hit.start) and not page.hit_before(
+                hit.start
+            )
+            specimen = BLOOD if of_blood else context.specimen(hit.start)
             statement = self._statement(page, hit, specimen, position)
             if statement is None:
                 continue
@@ -94,8 +99,7 @@ class MeasurementFinder:
                 yield statement, negated
 
     def _statement(self, page: Page, hit: Hit[Sense], specimen: str, floor: int) -> _Statement | None:
-        before = page.hit_before(hit.start)
-        if before and before.start >= floor and "qualifiers" in before.meanings:
+        if _is_another_test(page, hit, floor):
             return None
         names = self._names(page, hit, specimen)
         if not names:
@@ -142,7 +146,11 @@ class MeasurementFinder:
             if word and (signs or "links" in word.meanings):
                 comparator = cast(Comparator, signs[0]) if signs else comparator
                 position = word.end
-            elif word and (again := _narrow(names, self._names(page, word, specimen))) and not comparator:
+            elif (
+                word
+                and (again := _narrow(names, self._names(page, word, specimen)))
+                and not (comparator or finding)
+            ):
                 names, position = again, word.end
             elif (first := _UNIT_FIRST.match(page.folded, position)) and self._values.is_unit(
                 written := page.text[first.start(1) : first.end(1)], names
@@ -190,18 +198,32 @@ class MeasurementFinder:
         lead = page.hit_before(start)
         previous = page.folded[max(start - 2, floor) : start].rstrip()[-1:]
         if previous.isalnum() or previous in (":", "="):
-            owned = not (lead and "links" in lead.meanings)
+            owned = not (lead and lead.meanings & {"links", "joiners"})
             if owned and (rival or not previous.isascii() or previous in ":="):
                 return None
         value = self._values.read(page, start, names)
         return _Statement(start, value._replace(end=hit.end)) if value else None
 
 
+def _is_another_test(page: Page, hit: Hit[Sense], floor: int) -> bool:
+    """Whether the value after a name may not be its own, as in "fetal HR" or "ALT and AST were 88"."""
+    before = page.hit_before(hit.start)
+    if before and "qualifiers" in before.meanings:
+        return before.start >= floor
+    if before and "joiners" in before.meanings:
+        first = page.hit_before(before.start)
+    else:
+        first = page.hit_before(hit.start - 1) if page.folded.endswith(("/", "、"), 0, hit.start) else None
+    if not first or first.start < floor:
+        return False
+    return any(not name.finding for name in page.names_at(first.start))
+
+
 def _goes_too(page: Page, word: Hit[Sense], previous_end: int | None) -> bool:
     """Whether the word before a measurement is its specimen, or only joins it to the one before."""
     if previous_end is not None and word.start < previous_end:
         return False
-    joins = previous_end is not None and word.start - previous_end <= 2 and "links" in word.meanings
+    joins = previous_end is not None and word.start - previous_end <= 2 and "joiners" in word.meanings
     return joins or any(isinstance(meaning, SpecimenCue) for meaning in word.meanings)
 
 

@@ -40,6 +40,7 @@ def vocabulary(rules: TextRules, items: Mapping[str, Item]) -> Phrases[Sense]:
             name = Name(item_key, frozenset({key}), preferred=True)
             entries += [(phrase, name) for phrase in specimen.names[item_key]]
     entries += [(phrase, "negations") for phrase in rules.clauses.negations]
+    entries += [(phrase, "joiners") for phrase in (*rules.clauses.conjunctions, *rules.clauses.companions)]
     entries += [(phrase, sign) for sign, phrases in rules.comparators.items() for phrase in phrases]
     return Phrases(entries)
 

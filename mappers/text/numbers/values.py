@@ -20,6 +20,7 @@ _UNIT_PART = re.compile(r"[a-zμ]+|[0-9]+|\S")
 _UNIT_GOES_ON = re.compile(r" ?(?:[/^·]|per\b)(?! ?[a-z]+ \d)|[0-9]")
 # After a bare number: a unit that is not the item's, a fraction, a time, a date, or more digits.
 _NOT_BARE = re.compile(r"[a-zμ']| ?(?:[%°/^×\"]|[x*] ?\d|[a-zμ]+/)|[:.,_]\d|\+")
+_VALUE_FOLLOWS = re.compile(r"[ :=]{0,3}\d")
 _RANGE = re.compile(r" ?(?:-{1,2}>?|~|→|=>) ?[-+]?\d")
 _REFERENCE = re.compile(
     r" ?[(\[](?:[^()\[\]\n\d]{0,20}?(?:[\d.]{1,8} ?[-~] ?|[<>≤≥] ?)[\d.]{1,8}[^()\[\]\n,;]{0,16})[)\]]"
@@ -59,6 +60,11 @@ class ValueReader:
             return _grade(page, start, item)
         number = _NUMBER.match(page.folded, start)
         if not number or (number[1] and item.low >= 0):
+            return None
+        # A Chinese comma between digits more likely parts two numbers. "Pain 2" needs its "/10".
+        if "，" in page.text[start : number.end()] or (
+            name.finding and item.convert(1, "") and not _SECOND.match(page.folded, number.end())
+        ):
             return None
         if name.partner:
             return self._pair(page, number, item, self._items[name.partner])
@@ -190,11 +196,11 @@ def _has_remainder(page: Page, end: int, item: Item, unit: str) -> bool:
 def _stands_alone(page: Page, end: int, *, after_unit: bool) -> bool:
     """Whether nothing after a number says that it counts something else."""
     following = page.skip_space(end)
+    hit = page.hit_at(following)
+    if hit and page.names_at(following) and _VALUE_FOLLOWS.match(page.folded, hit.end):
+        return True
     if _is_range(page, end) or page.word_at(following, ("other_units",)):
         return False
-    hit = page.hit_at(following)
-    if hit and page.names_at(following) and not page.folded.startswith("/", hit.end):
-        return True
     if page.folded.startswith(" / ", end) and page.names_at(end + 3):
         return True
     return not _NOT_BARE.match(page.folded, end) and not (after_unit and page.folded[end : end + 1].isdigit())
@@ -208,7 +214,7 @@ def _grade(page: Page, start: int, item: Item) -> Value | None:
         following = page.skip_space(end)
         closed = page.names_at(following) or not page.folded[following : following + 1].isalnum()
         if not closed and (len(text) == 1 or _GRADE_GOES_ON.match(page.folded, end) or text.isalpha()):
-            joined = page.word_at(following, ("links", "contrasts"))
+            joined = page.word_at(following, ("links", "contrasts", "joiners"))
             if not joined or len(text) == 1:
                 return None
         if _is_range(page, end) or page.folded.startswith(("~", "/", "+", "_"), end):

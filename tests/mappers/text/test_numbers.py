@@ -19,7 +19,7 @@ def test_the_papers_example_gives_every_value_and_a_text_without_them(reader, sh
 
 
 @pytest.mark.parametrize("chinese", [False, True])
-def test_every_item_is_extracted_by_a_name_in_each_language(reader, catalogue, chinese):
+def test_every_item_is_extracted_by_a_name_in_each_language(reader, rules, catalogue, chinese):
     def extracts(item, name):
         phrase = max(item.scale, key=len, default=None)
         value = item.scale[phrase] if phrase else round((item.low + item.high) / 2, 1)
@@ -27,10 +27,12 @@ def test_every_item_is_extracted_by_a_name_in_each_language(reader, catalogue, c
         stream = reader().read([note(f"{name} {phrase or value} {unit}")])
         return [(found.item, found.value) for found in stream.extracted] == [(item.key, value)]
 
+    def names(item):
+        known = item.names + (rules.items[item.key].names if item.key in rules.items else ())
+        return [name for name in known if (max(name) > "\u3400") == chinese]
+
     missed = [
-        item.key
-        for item in catalogue.items.values()
-        if not any(extracts(item, name) for name in item.names if (max(name) > "\u3400") == chinese)
+        item.key for item in catalogue.items.values() if not any(extracts(item, name) for name in names(item))
     ]
     assert missed == []
 
@@ -86,6 +88,11 @@ def test_values_are_read_however_they_are_written_and_leave_the_text(reader, tex
         ("Cr 90 umol/L (baseline 60), K 4.1 mmol/L", "creatinine=90 potassium=4.1"),
         ("Hb 90 g/L, down from 110 g/L last month", "hemoglobin=90"),
         ("2024-03-01 CRP 80mg/L，2024-03-12 CRP 20mg/L", "crp=20"),
+        ("Tmax 39.5, HR 98", "heart_rate=98"),
+        ("6% bands and 9% lymphocytes", "bands_percent=6 lymphocytes_percent=9"),
+        ("Differential: neutrophils 71%", "neutrophils_percent=71"),
+        ("No fever (T 36.7)", "temperature=36.7"),
+        ("大便常规：OB阳性。血Na 131mmol/L", "stool_occult_blood=1 sodium=131"),
         ("Brought by her mother, T 38.1", "temperature=38.1"),
     ],
 )
@@ -129,6 +136,11 @@ def test_context_decides_the_item_and_the_time(reader, text, values):
         "O2 2 L 95%",
         "It should be 5 mmol/L",
         "Bed R 36",
+        "Fever 36 hr",
+        "Knee pain 2 falls",
+        "CRP 20，30mg/L",
+        "ALT and AST were 88 U/L and 102 U/L",
+        "ECG: PR 160",
         "LE 2+ edema",
     ],
 )

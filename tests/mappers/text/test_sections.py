@@ -20,6 +20,7 @@ def outline(stream):
         "【主诉】cough.【体格检查】pale.【初步诊断】pneumonia.",
         "一、主　诉：cough.\n二、查体：pale.\n三、诊断 pneumonia.",
         "CC: cough.\nExam: pale.\nPresumptive diagnosis: pneumonia.",
+        "CC: cough.\nExam: pale.\nDifferential: pneumonia.",
         "CC: cough.\nO: pale.\nA: pneumonia.",
     ],
 )

@@ -75,9 +75,8 @@ def train(
     """
     options = _parse_options(option or [])
     if task is not None:
-        for_tables = {"table": table, "label": label, "text": text, "drop": drop, "number": number}
-        for_tables |= {"category": category, "group": group, "out": out, "encoding": encoding}
-        _refuse(for_tables | {"decimal": decimal, "language": language}, "a TASK, whose file says that")
+        _refuse("a TASK", table=table, out=out, encoding=encoding, decimal=decimal, language=language)
+        _refuse("a TASK", label=label, text=text, drop=drop, number=number, category=category, group=group)
         _train_task(folder, task, family, encoder, options, seed, as_json)
         return
     if table is None or not label or out is None:
@@ -172,18 +171,18 @@ def pretrain(
         raise SettingsError("--table FILE and --text COL go together.")
     with progress_bars() as progress:
         if table and text:
-            _refuse({"not-in": not_in}, "a table")
+            _refuse("a table", not_in=not_in)
             if files:
                 raise SettingsError("Give text files or --table, not both.")
             texts = corpus.from_table(Source(table, encoding), text)
         elif files:
-            _refuse({"not-in": not_in}, "text files")
+            _refuse("text files", not_in=not_in)
             texts = corpus.from_files(files, encoding)
         else:
             from chartrisk.database import open_database
             from chartrisk.etl import training
 
-            _refuse({"encoding": encoding}, "the site's notes")
+            _refuse("the site's notes", encoding=encoding)
             site = open_site(folder)
             language = language or site.settings.language
             with open_database(site) as database:
@@ -273,9 +272,9 @@ def _parse_options(pairs: list[str]) -> dict[str, str]:
     return {name.strip().replace("-", "_"): value.strip() for name, _, value in parts}
 
 
-def _refuse(options: Mapping[str, object], chosen: str) -> None:
+def _refuse(chosen: str, **options: object) -> None:
     if given := [name for name, value in options.items() if value]:
-        raise SettingsError(f"--{given[0]} does not go with {chosen}.")
+        raise SettingsError(f"--{given[0].replace('_', '-')} does not go with {chosen}.")
 
 
 def _say(line: str) -> None:

@@ -66,7 +66,7 @@ class Trial:
         risks: Floats = pooled[np.argsort(np.concatenate([tested for _, tested in self._folds]))]
         seconds = time.process_time() - start
         versus = "" if reference is None else self.difference(risks, reference)
-        print(f"  {label:<44}{self.metric(risks):.3f}  {versus:<28}{seconds:>5.0f} CPU s", flush=True)
+        print(f"  {label:<48}{self.metric(risks):.3f}  {versus:<28}{seconds:>5.0f} CPU s", flush=True)
         return risks
 
     def difference(self, risks: Floats, reference: Floats) -> str:
@@ -156,7 +156,7 @@ def pretraining(folder: Path) -> None:
     trial = Trial("dxy", folder)
     for kind, family in (("word2vec", "cnn"), ("recurrent", "awd_lstm"), ("masked", "bert")):
         with tempfile.TemporaryDirectory() as out:
-            result = pretrain(kind, texts, Path(out), encoder=SCRATCH)
+            result = pretrain(kind, texts, Path(out), encoder=SCRATCH, epochs=2)
             print(f"  {kind}: held-out loss {result.loss_before:.2f} to {result.loss_after:.2f}", flush=True)
             plain = trial.family(ModelChoice(family=family, encoder=SCRATCH), None, "from nothing")
             trial.family(ModelChoice(family=family, encoder=out), plain, "pre-trained")

@@ -53,7 +53,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     validation: dict[str, float]
     options: Design
     calibration: Calibration
-    # The most that bf16 moved a held-out probability. None if the model has no bf16 path.
+    # The most that bf16 can move a held-out text's probability. None if the model has no bf16 path.
     bf16_drift: float | None = None
 
 

@@ -40,7 +40,7 @@ def _like(design: Design, **changes: Any) -> Design:
 # One member, because each would cost a run of the encoder for every note.
 _BERT = Design(text="transformer", members=1, epochs=12, patience=2, batch_size=16)
 _FUSION = _like(_BERT, labs="leaves", fusion="attentive")
-_TEXTCNN = Design(text="cnn", labs="raw", dropout=0.5, focal_gamma=2.0, pretrain=True, augment=True)
+_TEXTCNN = Design(text="cnn", labs="tabular", dropout=0.5, focal_gamma=2.0, pretrain=True, augment=True)
 _CULTURE = Design(text="abilstm", labs="autoencoder", hidden=64, dropout=0.5, undersample=True)
 _ULMFIT = Design(text="awd_lstm", labs="tabular", hidden=64, head_layers=2, batch_norm=True, select="mcc")
 _CLASSICAL: dict[Learner, str] = {
@@ -65,9 +65,7 @@ FAMILIES = {
     ),
     "bert": Family("BERT on text, with a conv-tanh-linear head over all tokens", _BERT),
     "bert_cls": Family("BERT on text, from the [CLS] token alone", _like(_BERT, pooling="cls")),
-    "textcnn": Family(
-        "TextCNN on word2vec, with focal loss and augmentation, beside any lab values", _TEXTCNN
-    ),
+    "textcnn": Family("TextCNN on word2vec, with focal loss and augmentation, beside any labs", _TEXTCNN),
     "cnn": Family("TextCNN on text, with no pre-training", Design(text="cnn", dropout=0.5)),
     "fasttext": Family("The mean of word and word-pair vectors, on text", Design(text="bag", pretrain=True)),
     "han": Family("A hierarchical attention network on text", Design(text="han", pretrain=True)),

@@ -23,9 +23,9 @@ def bf16_pays(device: torch.device, width: int) -> bool:
     return width >= _BF16_FROM_WIDTH and has_bf16(device)
 
 
-def fast_training(device: torch.device, width: int, training: bool) -> torch.autocast:
-    """Mixed precision for a transformer's training steps."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=training and bf16_pays(device, width))
+def mixed_precision(device: torch.device, enabled: bool) -> torch.autocast:
+    """Products in bf16. Sums and norms stay in fp32, which keeps rounding from piling up over the layers."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
 class PackedLinear(nn.Module):
@@ -35,8 +35,10 @@ class PackedLinear(nn.Module):
         super().__init__()
         self._weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 256)
         self.bias = layer.bias
+        self._dtype = layer.weight.dtype
 
     def forward(self, states: Tensor) -> Tensor:
+        states = states.to(self._dtype)
         output: Tensor = torch.ops.mkldnn._linear_pointwise(states, self._weight, self.bias, "none", [], "")
         return output
 

@@ -57,8 +57,17 @@ class Network(nn.Module):
 
     def files(self) -> Files:
         weights = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
+        weights |= {name: weights[name].bfloat16() for name in self._body()}
         parts = {name: data for part in (self.text, self.labs) if part for name, data in part.files().items()}
         return {**parts, "weights.safetensors": safetensors.torch.save(weights)}
+
+    def _body(self) -> dict[str, nn.Parameter]:
+        return {name: weight for name, weight in self.named_parameters() if name.startswith("text.body.")}
+
+    def round_body(self) -> None:
+        """Rounds a transformer's weights to bf16 for good: both precisions share them, at half the size."""
+        for weight in self._body().values():
+            weight.data.copy_(weight.data.bfloat16())
 
     def text_vectors(self, texts: Sequence[list[int]]) -> Tensor:
         vectors = self.absent.expand(len(texts), -1)

@@ -1,6 +1,6 @@
 """What every text encoder and lab encoder provides, and the pooling that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from inference.models.vocabulary import Vocabulary
 
 # The width at which the two streams meet in attentive fusion.
 FUSED_WIDTH = 64
+TOKENS_AT_ONCE = 4096
 
 
 class TextEncoder(nn.Module):
@@ -74,6 +75,21 @@ def pad(texts: Sequence[list[int]], device: torch.device) -> tuple[Tensor, Tenso
     ids = nn.utils.rnn.pad_sequence([torch.tensor(text) for text in texts], batch_first=True)
     mask = torch.arange(ids.shape[1]) < torch.tensor([len(text) for text in texts])[:, None]
     return ids.to(device), mask.to(device)
+
+
+def by_length(
+    texts: Sequence[list[int]], device: torch.device, read: Callable[[Tensor, Tensor], Tensor]
+) -> list[Tensor]:
+    """Each text's row of what `read` gives, run on groups that waste little on padding."""
+    rows = {}
+    left = sorted(range(len(texts)), key=lambda index: -len(texts[index]))
+    while left:
+        longest = len(texts[left[0]])
+        fitting = left[: max(1, TOKENS_AT_ONCE // longest)]
+        group = [index for index in fitting if len(texts[index]) >= longest * 0.7 - 6]
+        rows.update(zip(group, read(*pad([texts[index] for index in group], device)), strict=True))
+        left = left[len(group) :]
+    return [rows[index] for index in range(len(texts))]
 
 
 def mean_pool(states: Tensor, mask: Tensor | None) -> Tensor:

@@ -1,7 +1,8 @@
 """The BERT text encoder. A text longer than the encoder's positions is read in windows."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -11,13 +12,10 @@ from torch.utils.checkpoint import checkpoint
 
 from inference.design import Design
 from inference.models import Files, Precision
-from inference.models.hardware import bf16_pays, fast_training, has_bf16, pack_linear_layers
+from inference.models.hardware import bf16_pays, has_bf16, mixed_precision, pack_linear_layers
 from inference.models.hub import transformers
-from inference.models.parts import Infusion, TextEncoder, mean_pool, pad
+from inference.models.parts import TOKENS_AT_ONCE, Infusion, TextEncoder, by_length, mean_pool
 from inference.models.vocabulary import Vocabulary
-
-# Past this many tokens a training step recomputes activations. bert-base keeps about 0.6 MB a token.
-_TOKENS_AT_ONCE = 4096
 
 
 class Windows:
@@ -61,12 +59,15 @@ class Transformer(TextEncoder):
         self.pool = Infusion(self.channels) if design.fusion == "attentive" else ConvTanh(self.channels)
         self.width = self.pool.width
         self._windows = Windows(vocabulary, body.config)
+        self._bf16 = False
         self._kept = 1 if design.pooling == "cls" else None
 
     @classmethod
     def load(cls, files: Files, design: Design) -> Self:
         config = transformers.AutoConfig.for_model(**json.loads(files["config.json"]))
-        with transformers.initialization.no_init_weights():
+        from transformers.initialization import no_init_weights
+
+        with no_init_weights():
             body = transformers.AutoModel.from_config(config, trust_remote_code=False)
         return cls(body, Vocabulary(files["tokenizer.json"]), design)
 
@@ -75,8 +76,10 @@ class Transformer(TextEncoder):
 
     def serve(self, precision: Precision) -> str:
         bf16 = precision == "bf16" or (precision == "auto" and bf16_pays(self.device, self.channels))
-        if bf16:
-            self.body.to(torch.bfloat16)
+        self._bf16 = bf16
+        for layer in self.body.modules():
+            if bf16 and isinstance(layer, nn.Linear):
+                layer.bfloat16()
         if self.device.type == "cpu" and (not bf16 or has_bf16(self.device)):
             pack_linear_layers(self.body)
             if bf16:
@@ -87,7 +90,7 @@ class Transformer(TextEncoder):
     def forward(self, texts: Sequence[list[int]]) -> Tensor:
         windows = [self._windows(text) for text in texts]
         flat = [window for text in windows for window in text]
-        states = iter(self._padded(flat) if len(texts) > 1 else self._unpadded(flat))
+        states = iter(self._padded(flat) if self.training or len(texts) > 1 else self._unpadded(flat))
         rows = [torch.cat([state[: self._kept] for state in islice(states, len(text))]) for text in windows]
         padded = nn.utils.rnn.pad_sequence(rows, batch_first=True).float()
         lengths = torch.tensor([len(row) for row in rows], device=self.device)
@@ -96,31 +99,19 @@ class Transformer(TextEncoder):
         )
         return pooled
 
+    def _states(self, ids: Tensor, mask: Tensor | None = None) -> Tensor:
+        with mixed_precision(
+            self.device, bf16_pays(self.device, self.channels) if self.training else self._bf16
+        ):
+            states: Tensor = self.body(ids, attention_mask=mask)[0]
+        return states
+
     def _unpadded(self, windows: Sequence[list[int]]) -> list[Tensor]:
-        return [self.body(torch.tensor([window], device=self.device))[0][0] for window in windows]
+        return [self._states(torch.tensor([window], device=self.device))[0] for window in windows]
 
     def _padded(self, windows: Sequence[list[int]]) -> list[Tensor]:
-        recompute = self.training and sum(map(len, windows)) > _TOKENS_AT_ONCE
-        states = {}
-        for group in _of_like_length(windows):
-            ids, mask = pad([windows[index] for index in group], self.device)
-            with fast_training(self.device, self.channels, self.training):
-                output = (
-                    checkpoint(self.body, ids, attention_mask=mask, use_reentrant=False)
-                    if recompute
-                    else self.body(ids, attention_mask=mask)
-                )
-            for index, state in zip(group, output[0], strict=True):
-                states[index] = state[: len(windows[index])]
-        return [states[index] for index in range(len(windows))]
-
-
-def _of_like_length(windows: Sequence[list[int]]) -> Iterator[list[int]]:
-    """Groups of indices, longest first, that waste little on padding."""
-    left = sorted(range(len(windows)), key=lambda index: -len(windows[index]))
-    while left:
-        longest = len(windows[left[0]])
-        fitting = left[: _TOKENS_AT_ONCE // longest]
-        group = [index for index in fitting if len(windows[index]) >= longest * 0.75 - 16]
-        yield group
-        left = left[len(group) :]
+        # A long step recomputes its activations, or memory would grow with the length of the notes.
+        recompute = self.training and sum(map(len, windows)) > TOKENS_AT_ONCE
+        read = partial(checkpoint, self._states, use_reentrant=False) if recompute else self._states
+        padded = by_length(windows, self.device, read)
+        return [states[: len(window)] for states, window in zip(padded, windows, strict=True)]

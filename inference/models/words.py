@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from inference.design import Design
-from inference.models.parts import TextEncoder, attend, max_pool, mean_pool, pad
+from inference.models.parts import TextEncoder, attend, by_length, max_pool, mean_pool, pad
 from inference.models.vocabulary import Vocabulary
 
 DIMENSIONS = 100
@@ -17,6 +17,13 @@ class WordEncoder(TextEncoder):
         super().__init__()
         self.vocabulary = vocabulary
         self.embedding = word_table(vocabulary.size)
+
+    def forward(self, texts: Sequence[list[int]]) -> Tensor:
+        return torch.stack(by_length(texts, self.device, self.read))
+
+    def read(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """A vector for each row of a padded batch."""
+        raise NotImplementedError
 
     def stages(self) -> list[nn.Module]:
         """What gradual unfreezing thaws, from the first to the last."""
@@ -36,20 +43,25 @@ class TextCNN(WordEncoder):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
-        # A convolution is a linear layer over a span, and so written it is the faster on a CPU.
-        self.filters = nn.ModuleList(nn.Linear(span * DIMENSIONS, self._FILTERS) for span in self._SPANS)
+        self.filters = nn.ModuleList(nn.Conv1d(DIMENSIONS, self._FILTERS, span) for span in self._SPANS)
         for weight in self.filters.parameters():
             if weight.dim() > 1:
                 nn.init.xavier_normal_(weight)
         self.norm = nn.BatchNorm1d(self.width)
 
     def forward(self, texts: Sequence[list[int]]) -> Tensor:
-        """Only the spans that touch a real token are computed, so padding never reaches batch norm."""
-        widest = max(self._SPANS)
-        spans = [torch.tensor([0, 0, *text, 0, 0, 0]).unfold(0, widest, 1) for text in texts]
-        owners = torch.repeat_interleave(torch.tensor([len(text) for text in spans])).to(self.device)
-        vectors = self.embedding(torch.cat(spans).to(self.device)).flatten(1)
-        found = [layer(vectors[:, : layer.in_features]) for layer in self.filters]
+        """The texts are laid end to end, and only spans that are centred on a real token are kept."""
+        margin = [0] * (max(self._SPANS) // 2)
+        ids = torch.tensor(
+            [token for text in texts for token in (*margin, *text)] + margin, device=self.device
+        )
+        owners = torch.repeat_interleave(torch.tensor([len(text) for text in texts])).to(self.device)
+        centres = torch.arange(len(owners), device=self.device) + len(margin) * (owners + 1)
+        vectors = self.embedding(ids).T[None]
+        found = [
+            layer(vectors)[0].T.index_select(0, centres - span // 2)
+            for span, layer in zip(self._SPANS, self.filters, strict=True)
+        ]
         states = self.norm(torch.cat(found, 1))
         # Starting the maximum from zero is the ReLU.
         pooled: Tensor = states.new_zeros(len(texts), self.width)
@@ -67,8 +79,7 @@ class Bag(WordEncoder):
         self.pairs = nn.Parameter(torch.zeros(self._BUCKETS, DIMENSIONS))
         self.norm = nn.LayerNorm(DIMENSIONS)
 
-    def forward(self, texts: Sequence[list[int]]) -> Tensor:
-        ids, mask = pad(texts, self.device)
+    def read(self, ids: Tensor, mask: Tensor) -> Tensor:
         pairs = (nn.functional.pad(ids, (1, -1)) * 1_000_003 + ids) % self._BUCKETS
         pooled: Tensor = self.norm(
             mean_pool(self.embedding(ids) + nn.functional.embedding(pairs, self.pairs), mask)
@@ -106,8 +117,7 @@ class BiLSTM(WordEncoder):
         super().__init__(vocabulary)
         self.words = BothWays(DIMENSIONS, attention)
 
-    def forward(self, texts: Sequence[list[int]]) -> Tensor:
-        ids, mask = pad(texts, self.device)
+    def read(self, ids: Tensor, mask: Tensor) -> Tensor:
         pooled: Tensor = self.words(self.embedding(ids), mask)
         return pooled
 
@@ -177,8 +187,7 @@ class AwdLstm(WordEncoder):
         states: Tensor = self.layers(self.embedding(ids) * kept[ids])
         return states
 
-    def forward(self, texts: Sequence[list[int]]) -> Tensor:
-        ids, mask = pad(texts, self.device)
+    def read(self, ids: Tensor, mask: Tensor) -> Tensor:
         states = self.states(ids)
         last = states[torch.arange(len(ids)), mask.sum(1) - 1]
         pooled: Tensor = self.norm(torch.cat([last, mean_pool(states, mask), max_pool(states, mask)], 1))

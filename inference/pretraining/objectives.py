@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from inference.models.hardware import fast_training
+from inference.models.hardware import bf16_pays, mixed_precision
 from inference.models.parts import pad
 from inference.models.vocabulary import Vocabulary
 from inference.models.words import DIMENSIONS, AwdLstm, word_table
@@ -117,6 +117,7 @@ class MaskedWords(LanguageModel):
         narrow = self.kept.get_output_embeddings().register_forward_pre_hook(
             lambda _, given: given[0][chosen]
         )
-        with narrow, fast_training(self.device, self.kept.config.hidden_size, self.training):
+        bf16 = self.training and bf16_pays(self.device, self.kept.config.hidden_size)
+        with narrow, mixed_precision(self.device, bf16):
             logits = self.kept(ids, attention_mask=mask).logits
         return nn.functional.cross_entropy(logits.float(), answers)

@@ -138,10 +138,11 @@ def _counts(cases: Cases, classes: Sequence[str], held_out: int) -> Counts:
 
 
 def _bf16_drift(member: Member, held_out: Cases, logits: Floats, calibration: Calibration) -> float:
-    """How far bf16 moves a probability, which decides whether a scorer picks it. Spends the member."""
+    """The most that bf16 can move the probability of a held-out text, with any labs. Spends the member."""
     rows = np.argsort([not text for text in held_out.texts], kind="stable")[:_DRIFT_SAMPLE]
     sample = held_out.take(rows)
     member.serve("bf16")
-    rounded = member.logits(member.encode(sample.texts), sample.labs)
-    exact, moved = (calibrated(found, sample.shape, calibration) for found in (logits[rows], rounded))
-    return float(np.abs(exact - moved).max())
+    shifts = (member.logits(member.encode(sample.texts), sample.labs) - logits[rows]) * calibration.slope
+    largest = np.ptp(shifts, axis=1).max() if sample.shape == "multiclass" else np.abs(shifts).max()
+    # Other labs could put the row where a probability is steepest, a quarter of its logit.
+    return float(largest / 4)

@@ -98,6 +98,10 @@ def fit(module: nn.Module, lesson: Lesson, run: Run) -> None:
             _write(path, state | {"optimizer": optimizer.state_dict()})
 
     _assign(live, state["best"])
+    for name, buffer in module.named_buffers():
+        # Nothing reads this count, and it would tell a resumed run from an unbroken one.
+        if name.endswith("num_batches_tracked"):
+            buffer.zero_()
     module.eval().zero_grad()
     run.report(total, total)
 

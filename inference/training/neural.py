@@ -24,6 +24,8 @@ from mappers.task import Shape
 
 # The share of training rows whose text is hidden, so that a row without any is nothing new in service.
 _TEXT_DROPOUT = 0.1
+# A small set is passed over more than once an epoch, or patience would end before learning began.
+_MIN_EPOCH_STEPS = 10
 
 
 def fit_network(
@@ -33,6 +35,8 @@ def fit_network(
     torch.manual_seed(run.seed)
     text, layers = start_encoder(cases.texts, design, encoder, run) if design.text else (None, [])
     texts, held_out_texts = (_token_ids(text, part, design) for part in (cases, held_out))
+    # Pre-training on the way draws random numbers, unless it was resumed.
+    torch.manual_seed(run.seed + 1)
     variants = [texts]
     if design.augment and isinstance(text, WordEncoder):
         variants.append(augmented(texts, text.embedding.weight))
@@ -42,6 +46,12 @@ def fit_network(
     prior = prior_logits(cases.targets[rows(np.random.default_rng(run.seed))], cases.shape)
     network = Network(text, labs, design, prior)
     targets = torch.from_numpy(cases.targets).float()
+
+    def batches(random: np.random.Generator) -> list[Integers]:
+        epoch: list[Integers] = []
+        while len(epoch) < _MIN_EPOCH_STEPS:
+            epoch += shuffled(rows(random), design.batch_size, random)
+        return epoch
 
     def loss(batch: Integers, random: np.random.Generator) -> Tensor:
         device = network.prior.device
@@ -79,13 +89,14 @@ def fit_network(
     rest = [weight for weight in network.parameters() if weight.requires_grad and id(weight) not in placed]
     lesson = Lesson(
         layers=[Layer(rest, design.learning_rate), *layers],
-        batches=lambda random: shuffled(rows(random), design.batch_size, random),
+        batches=batches,
         loss=loss,
         error=error,
         epochs=design.epochs,
         patience=design.patience,
     )
     fit(network, lesson, run)
+    network.round_body()
     return network, held_out_logits()
 
 

@@ -1,0 +1,1 @@
+"""Resources from a FHIR server: polled, pushed, fetched or exported."""

@@ -1,0 +1,1 @@
+"""The FHIR REST client, and its way of signing in."""

@@ -13,7 +13,7 @@ import torch
 from msgspec import Struct
 
 from inference.bundle import Bundle
-from inference.models.hub import default_encoder, transformers
+from inference.models.hub import default_encoder
 from inference.scoring import Scorer
 from inference.training import train
 from mappers.streams import Example, LabValue, Passage, Streams
@@ -77,6 +77,9 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def measure(encoder: str = ENCODER, notes: int = 40) -> Rates:
     """The two sides take turns, note by note, so that a busy moment costs both alike."""
+    # Imported after inference, which turns the hub's telemetry off.
+    import transformers
+
     draw = random.Random(0)
     bundle = _bundle(encoder, draw)
     scorer = Scorer(bundle)

@@ -67,7 +67,12 @@ class Forests:
             return gradient.reshape(rows, -1), hessian.reshape(rows, -1)
 
         settings = _SETTINGS | {"num_class": FOLDS * classes, "seed": seed}
-        booster = lightgbm.Booster(settings, lightgbm.Dataset(features, np.zeros(rows), params=settings))
+        data = lightgbm.Dataset(features, np.zeros(rows), params=settings).construct()
+        if all(data.feature_num_bin(column) < 2 for column in range(features.shape[1])):
+            # LightGBM fails if nothing varies. It gets a stand-in that it may not split, and so adds nothing.
+            settings["min_data_in_leaf"] = rows
+            data = lightgbm.Dataset(np.indices(features.shape)[0], np.zeros(rows), params=settings)
+        booster = lightgbm.Booster(settings, data)
         # Each class adds a tree to every round, and a row's leaves must stay few enough to embed.
         for _ in range(min(300, max(40, 3000 // classes))):
             if booster.update(fobj=objective) or len(losses) - np.argmin(losses) > _PATIENCE:

@@ -14,7 +14,7 @@ def best_device() -> torch.device:
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 is done in hardware. Emulated, it is slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     abilities = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 
@@ -45,7 +45,8 @@ class PackedLinear(nn.Module):
 
 def pack_linear_layers(module: nn.Module) -> None:
     """For scoring on an x86 CPU. These are the operators that torch.compile emits when it freezes a model."""
-    if not (torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2")):
+    has_onednn = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    if not (has_onednn and torch.cpu.get_capabilities().get("avx2")):
         return
     for name, child in module.named_children():
         if type(child) is nn.Linear:

@@ -1,26 +1,15 @@
 """Finds a BERT-like encoder: on the Hugging Face hub, in a folder, or made on the spot."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from inference.design import SCRATCH
-from inference.models.vocabulary import Vocabulary
-from mappers.errors import SettingsError
-
-# The libraries read these when they are imported, so everything of ours takes transformers from here.
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-# Otherwise transformers asks the hub to convert a model that has no safetensors file.
-os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
-
 import torch
 import transformers
 
-__all__ = ["default_encoder", "open_encoder", "save_encoder", "transformers"]
+from inference.design import SCRATCH
+from inference.models.vocabulary import Vocabulary
+from mappers.errors import SettingsError
 
 _BY_LANGUAGE = {"en": "google-bert/bert-base-uncased", "zh": "google-bert/bert-base-chinese"}
 

@@ -81,7 +81,7 @@ def by_length(
     texts: Sequence[list[int]], device: torch.device, read: Callable[[Tensor, Tensor], Tensor]
 ) -> list[Tensor]:
     """Each text's row of what `read` gives, run on groups that waste little on padding."""
-    rows = {}
+    rows: dict[int, Tensor] = {}
     left = sorted(range(len(texts)), key=lambda index: -len(texts[index]))
     while left:
         longest = len(texts[left[0]])

@@ -7,13 +7,14 @@ from itertools import islice
 from typing import Any, Self
 
 import torch
+import transformers
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+from transformers.initialization import no_init_weights
 
 from inference.design import Design
 from inference.models import Files, Precision
 from inference.models.hardware import bf16_pays, has_bf16, mixed_precision, pack_linear_layers
-from inference.models.hub import transformers
 from inference.models.parts import TOKENS_AT_ONCE, Infusion, TextEncoder, by_length, mean_pool
 from inference.models.vocabulary import Vocabulary
 
@@ -65,10 +66,9 @@ class Transformer(TextEncoder):
     @classmethod
     def load(cls, files: Files, design: Design) -> Self:
         config = transformers.AutoConfig.for_model(**json.loads(files["config.json"]))
-        from transformers.initialization import no_init_weights
-
+        auto: Any = transformers.AutoModel
         with no_init_weights():
-            body = transformers.AutoModel.from_config(config, trust_remote_code=False)
+            body = auto.from_config(config, trust_remote_code=False)
         return cls(body, Vocabulary(files["tokenizer.json"]), design)
 
     def files(self) -> Files:

@@ -62,7 +62,7 @@ class Vocabulary:
     def read(self, text: str, limit: int | None = None) -> Tokens:
         ids = self.tokenizer.encode(_valid(text), add_special_tokens=False).ids
         kept = ids[:limit]
-        return Tokens(kept, len(ids) - len(kept), kept.count(self._unknown))
+        return Tokens(kept, len(ids) - len(kept), 0 if self._unknown is None else kept.count(self._unknown))
 
     def special(self, *spellings: str) -> int | None:
         """The id of a token that tokenizers spell in different ways."""

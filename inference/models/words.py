@@ -50,7 +50,9 @@ class TextCNN(WordEncoder):
         self.norm = nn.BatchNorm1d(self.width)
 
     def forward(self, texts: Sequence[list[int]]) -> Tensor:
-        """The texts are laid end to end, and only spans that are centred on a real token are kept."""
+        """The texts are laid end to end, and spans that reach from one into the next are left out."""
+        # An end mark, so that batch norm has two positions even when a batch holds one word.
+        texts = [[*text, 0] for text in texts]
         margin = [0] * (max(self._SPANS) // 2)
         ids = torch.tensor(
             [token for text in texts for token in (*margin, *text)] + margin, device=self.device
@@ -159,13 +161,13 @@ class WeightDropped(nn.Module):
 
     def forward(self, vectors: Tensor) -> Tensor:
         vectors = self.norm(vectors)
-        states: Tensor
         if self.training:
             vectors = vectors * nn.functional.dropout(torch.ones_like(vectors[:, :1]), 0.2)
             weights = {"weight_hh_l0": nn.functional.dropout(self.lstm.get_parameter("weight_hh_l0"), 0.3)}
-            states, _ = torch.func.functional_call(self.lstm, weights, (vectors,))
+            output = torch.func.functional_call(self.lstm, weights, (vectors,))
         else:
-            states, _ = self.lstm(vectors)
+            output = self.lstm(vectors)
+        states: Tensor = output[0]
         return states
 
 

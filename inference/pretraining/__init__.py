@@ -59,10 +59,12 @@ def pretrain(
     torch.manual_seed(run.seed)
     model: LanguageModel
     if kind == "masked":
+        from transformers import AutoModelForMaskedLM
+
         from inference.models import hub
 
         name = encoder or hub.default_encoder(language)
-        body, vocabulary = hub.open_encoder(name, training, hub.transformers.AutoModelForMaskedLM)
+        body, vocabulary = hub.open_encoder(name, training, AutoModelForMaskedLM)
         model = MaskedWords(body, vocabulary, 2e-3 if name == SCRATCH else 0.04 / body.config.hidden_size)
     else:
         vocabulary = Vocabulary.learn(training)

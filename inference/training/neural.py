@@ -55,7 +55,7 @@ def fit_network(
 
     def loss(batch: Integers, random: np.random.Generator) -> Tensor:
         device = network.prior.device
-        hidden = random.random(len(batch)) < (_TEXT_DROPOUT if labs else 0)
+        hidden = random.random(len(batch)) < _TEXT_DROPOUT
         ids = [
             [] if hide else variants[random.integers(len(variants))][row]
             for row, hide in zip(batch, hidden, strict=True)
@@ -73,7 +73,7 @@ def fit_network(
             batch = slice(start, start + design.batch_size)
             vectors = network.text_vectors(held_out_texts[batch])
             parts.append(network(vectors, held_out_prepared[batch].to(vectors.device))[0])
-        return torch.cat(parts).double().cpu().numpy()
+        return torch.cat(parts).cpu().double().numpy()
 
     def error() -> float:
         logits = held_out_logits()

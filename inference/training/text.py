@@ -36,10 +36,12 @@ def start_encoder(
 def _transformer(
     texts: Sequence[str], design: Design, name: str, run: Run
 ) -> tuple[TextEncoder, list[Layer]]:
-    from inference.models.hub import open_encoder, transformers
+    from transformers import AutoModel
+
+    from inference.models.hub import open_encoder
     from inference.models.transformer import Transformer
 
-    body, vocabulary = open_encoder(name, texts, transformers.AutoModel)
+    body, vocabulary = open_encoder(name, texts, AutoModel)
     encoder = Transformer(body, vocabulary, design)
     if name == SCRATCH:
         return encoder, [Layer(list(body.parameters()), design.learning_rate / 2)]
@@ -88,7 +90,7 @@ def augmented(texts: Sequence[list[int]], vectors: Tensor) -> list[list[int]]:
     known = torch.tensor(sorted(spread))
     unit = torch.nn.functional.normalize(vectors[known])
     nearest = torch.cat(
-        [(part @ unit.T).topk(min(2, len(known))).indices[:, -1] for part in unit.split(1024)]
+        [(part @ unit.T).topk(min(2, len(known))).indices[:, -1] for part in torch.split(unit, 1024)]
     )
     neighbour = dict(zip(known.tolist(), known[nearest].tolist(), strict=True))
     copies = []

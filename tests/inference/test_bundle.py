@@ -8,7 +8,7 @@ import pytest
 
 from inference.bundle import CHECKSUMS, MANIFEST, Bundle
 from mappers.errors import ChartriskError
-from tests.inference.cohort import INPUTS, cohort, risks
+from tests.inference.cohort import INPUTS, cohort, risks, streams
 
 
 def test_a_saved_bundle_predicts_as_before(fusion, tmp_path):
@@ -17,6 +17,18 @@ def test_a_saved_bundle_predicts_as_before(fusion, tmp_path):
     rows = [example.streams for example in cohort(20, seed=1)]
     assert loaded == fusion
     assert np.array_equal(risks(loaded, rows), risks(fusion, rows))
+
+
+def test_a_new_process_scores_a_saved_bundle_in_silence(fusion, tmp_path):
+    fusion.save(tmp_path / "model")
+    code = (
+        "import sys, pathlib; from inference.bundle import Bundle; from inference.scoring import Scorer; "
+        "from mappers.streams import Streams; bundle = Bundle.load(pathlib.Path(sys.argv[1])); "
+        "print(Scorer(bundle, 'fp32').score([Streams(given=('wheezing',))])[0].probabilities['event'])"
+    )
+    result = subprocess.run([sys.executable, "-c", code, tmp_path / "model"], capture_output=True, text=True)
+    assert result.stderr == ""
+    assert float(result.stdout) == pytest.approx(risks(fusion, [streams("wheezing")]).item(), abs=1e-5)
 
 
 def test_the_manifest_says_what_was_trained_on(fusion):

@@ -5,7 +5,6 @@ import pytest
 import safetensors.torch
 import torch
 
-from inference.models.hub import transformers
 from inference.pretraining import pretrain
 from inference.scoring import Scorer
 from mappers.errors import ChartriskError, SettingsError
@@ -65,6 +64,8 @@ def test_a_wrong_request_is_refused_before_any_work(tmp_path):
 
 
 def test_a_published_encoder_is_pretrained_further_and_fine_tuned(require, tmp_path):
+    import transformers
+
     name = "google/bert_uncased_L-2_H-128_A-2"
     try:
         transformers.AutoConfig.from_pretrained(name)

@@ -58,7 +58,7 @@ class NdjsonSender:
         if not prediction.subject.identifiers:
             raise DeliveryError("held", "the patient has no identifier")
         patient = prediction.subject.identifiers[0]
-        earlier = Identifier(placement["authority"], placement["value"]) if placement else patient
+        earlier = Identifier(placement["authority"], placement["value"]) if "value" in placement else patient
         lines = [self._line(prediction, patient if prediction.risks else earlier)]
         if earlier != patient:
             reason = "the patient's record was merged or corrected"

@@ -37,7 +37,13 @@ def find_patient(
         raise _held("the patient's birth date is not known, so no match can be confirmed")
     for position, (system, value) in enumerate(known):
         search = Search(client, "Patient", {"identifier": token(system, value)})
-        carriers = [each for each in search.all() if value in identifier_values(each, system)]
+        try:
+            carriers = [each for each in search.all() if value in identifier_values(each, system)]
+        except FhirError as error:
+            # Some servers refuse a system that they do not know.
+            if error.status not in (400, 422):
+                raise
+            raise _held(f"{error} by the system {system}") from None
         if search.withheld:
             raise _held("the server withholds some Patients from this client")
         if carriers:

@@ -39,6 +39,11 @@ def poll_census(
 
     The state holds what each Patient's searches last returned, and where an interrupted round stopped.
     """
+    # Of two stays of one patient, the earlier covers both.
+    by_start = sorted(patients, key=lambda each: each.since, reverse=True)
+    patients = sorted(
+        {each.identifiers: each for each in by_start}.values(), key=lambda each: each.identifiers
+    )
     census = _Round(source, store, state.get("seen", {}))
     first = state.get("resume", 0) % max(len(patients), 1)
     for position in (*range(first, len(patients)), *range(first)):

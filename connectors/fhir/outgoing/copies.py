@@ -56,7 +56,7 @@ class Survey:
         self._client = client
         self._kind = kind
         self._prediction = prediction
-        self._placed = placed
+        self._placed = [location for location in placed if location.startswith(f"{kind}/")]
         self._support = client.capabilities()[kind]
         self._found: dict[str, Copy] = {}
         # A search by our identifier was answered, and with nothing but our own.

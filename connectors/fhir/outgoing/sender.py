@@ -39,14 +39,30 @@ class FhirSender:
             return self._nothing(placement)
         if prediction.action in ("abstained", "withdrawn"):
             return self._withdraw(prediction, placement)
-        usable = self._ways()
         try:
-            patient = self._patient(prediction)
+            placing = self._placing(prediction)
+            delivery = self._write(prediction, placement, placing)
         except FhirError as error:
-            if error.failure == "held":
-                self._withdraw_while_held(prediction, placement, error)
+            if error.failure in ("held", "permanent"):
+                raise self._give_up(prediction, placement, error) from None
             raise
-        placing = Placing(
+        if delivery.outdated:
+            return self._nothing(placement)
+        attested = f"{delivery.location} {prediction.model_version}"
+        if placement.get("attested") != attested and not self._authorship.attest(
+            prediction, delivery.location, placing.device, new=delivery.created
+        ):
+            attested = ""
+        return self._receipt(prediction, delivery, {"patient": placing.patient, "attested": attested})
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _placing(self, prediction: Prediction) -> Placing:
+        # Asked first, so that a wrong base_url is not blamed on this result.
+        self._client.capabilities()
+        patient = self._patient(prediction)
+        return Placing(
             patient=patient,
             encounter=find_encounter(self._client, prediction.subject, patient, self._destination.source),
             device=self._authorship.device(prediction),
@@ -54,28 +70,14 @@ class FhirSender:
             scale=self._destination.scale,
             zone=self._destination.zone,
         )
-        try:
-            return self._write(prediction, placement, placing, usable)
-        except FhirError as error:
-            if error.failure == "permanent":
-                # The cause may be a Device that was deleted.
-                self._authorship.forget_devices()
-                if not self._listed_ways():
-                    advice = "it does not list that type as writable, so set another `resource` or send HL7"
-                    raise FhirError("permanent", f"{error}; {advice}") from None
-            raise
 
-    def close(self) -> None:
-        self._client.close()
-
-    def _write(
-        self, prediction: Prediction, placement: dict[str, str], placing: Placing, usable: list[Way]
-    ) -> Receipt:
+    def _write(self, prediction: Prediction, placement: dict[str, str], placing: Placing) -> Delivery:
+        usable = self._ways()
         for position, way in enumerate(usable):
             delivery = Delivery(self._client, self._destination, prediction, placement, way)
             delivery.look(placing.patient)
             if delivery.outdated:
-                return self._nothing(placement)
+                break
             try:
                 delivery.write(placing)
             except WayRefusedError:
@@ -84,12 +86,28 @@ class FhirSender:
             else:
                 self._broken.update(usable[:position])
                 break
-        attested = f"{delivery.location} {prediction.model_version}"
-        if placement.get("attested") != attested and not self._authorship.attest(
-            prediction, delivery.location, placing.device, new=delivery.created
-        ):
-            attested = ""
-        return self._receipt(prediction, delivery, {"patient": placing.patient, "attested": attested})
+        return delivery
+
+    def _give_up(self, prediction: Prediction, placement: dict[str, str], error: FhirError) -> FhirError:
+        """An earlier number that may be on the wrong chart, or is known to be wrong, cannot wait."""
+        reasons = [str(error)]
+        held = error.failure == "held"
+        if not held:
+            # The cause may be a Device that was deleted.
+            self._authorship.forget_devices()
+            if not self._listed_ways():
+                reasons.append(
+                    "it does not list that type as writable, so set another `resource` or send HL7"
+                )
+        if held or prediction.action == "amended":
+            why = "the patient's identity could not be confirmed" if held else "an input was corrected"
+            try:
+                self._withdraw(prediction, placement, why)
+            except FhirError as further:
+                if further.failure not in ("held", "permanent"):
+                    return further
+                reasons.append(str(further))
+        return FhirError(error.failure, "; ".join(dict.fromkeys(reasons)), status=error.status)
 
     def _withdraw(
         self, prediction: Prediction, placement: dict[str, str], reason: str | None = None
@@ -109,17 +127,6 @@ class FhirSender:
             return self._nothing(placement)
         delivery.withdraw_all(reason)
         return self._receipt(prediction, delivery, placement)
-
-    def _withdraw_while_held(
-        self, prediction: Prediction, placement: dict[str, str], held: FhirError
-    ) -> None:
-        """The earlier number is out of date and may be on the wrong chart, so it cannot wait."""
-        try:
-            self._withdraw(prediction, placement, "the patient's identity could not be confirmed")
-        except FhirError as error:
-            if error.failure == "permanent":
-                raise FhirError("held", f"{held}; also, {error}") from None
-            raise
 
     def _patient(self, prediction: Prediction) -> str:
         subject = prediction.subject

@@ -132,6 +132,7 @@ UNCERTAIN = {
     "several": lambda ehr, child: Child(ehr, child.number, birthDate="2019-01-01"),
     "another birth date": lambda ehr, child: ehr.add(child.patient | {"birthDate": "2020-02"}),
     "no birth date": lambda ehr, child: ehr.add(child.patient | {"birthDate": ""}),
+    "by the system": lambda ehr, child: ehr.fail(Response(400), kind="Patient"),
     "inactive": lambda ehr, child: ehr.add(child.patient | {"active": False}),
     "replaced": lambda ehr, child: ehr.add(child.patient | {"link": [{"type": "replaced-by"}]}),
 }
@@ -281,6 +282,21 @@ def test_a_result_refused_in_every_way_is_permanent_and_costs_the_server_no_way(
     assert failure(send, child.prediction, {}).failure == "permanent"
     send(child.prediction, {})
     assert "If-None-Exist" in writes(ehr)[-1].headers
+
+
+def test_an_amendment_that_is_refused_still_takes_the_wrong_number_down(ehr, sender):
+    child, send = Child(ehr), sender(ehr).send
+    placement = send(child.prediction, {}).placement
+    ehr.fail(Response(422), "PUT")
+    assert failure(send, child.revised(2, "amended"), placement).failure == "permanent"
+    assert child.shown() == [GONE]
+    send(child.revised(2, "amended"), placement)
+    assert child.shown() == [("amended", 50)]
+
+
+def test_a_wrong_base_url_is_not_blamed_on_the_result(ehr, sender):
+    ehr.base_url += "/wrong"
+    assert failure(sender(ehr).send, Child(ehr).prediction, {}).failure == "transient"
 
 
 def test_a_search_index_that_lags_doubles_nothing(ehr, sender):

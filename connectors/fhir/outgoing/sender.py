@@ -102,7 +102,8 @@ class FhirSender:
         if held or prediction.action == "amended":
             why = "the patient's identity could not be confirmed" if held else "an input was corrected"
             try:
-                self._withdraw(prediction, placement, why)
+                if self._withdraw(prediction, placement, why).written:
+                    reasons.append("the earlier result was withdrawn")
             except FhirError as further:
                 if further.failure not in ("held", "permanent"):
                     return further

@@ -146,6 +146,7 @@ def test_an_uncertain_patient_is_held_and_the_earlier_number_comes_down(ehr, sen
     error = failure(send, child.revised(2, "amended"), placement)
     assert error.failure == "held"
     assert reason in str(error)
+    assert str(error).endswith("the earlier result was withdrawn")
     assert child.shown() == [GONE]
     assert len(ehr.search("RiskAssessment")) == 1
 

@@ -1,13 +1,13 @@
 """Loads a site's lab catalogue and code maps from its etc folder."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from chartrisk.code_maps import read_code_maps
+from chartrisk.toml_files import convert, read_toml
 from mappers.errors import SettingsError
 from mappers.labs.catalogue import IGNORE, Catalogue, Item, Procedure
 from mappers.labs.definitions import ItemDefinition, Scales, Units, build_item
@@ -54,14 +54,7 @@ def load_catalogue(etc: Path) -> Catalogue:
 
 
 def _load(path: Path, shape: type[T]) -> T:
-    try:
-        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), shape)
-    except OSError as error:
-        raise SettingsError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{path} is not UTF-8. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise SettingsError(f"{path}: {error}") from None
+    return convert(read_toml(path), shape, path)
 
 
 def _claim(entry: Item | Procedure, path: Path, claims: dict[str, str]) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import psycopg
+from psycopg.types.json import set_json_dumps, set_json_loads
 from sqlalchemy import Connection, Engine, create_engine, func, select
 
 from mappers.errors import ChartriskError
@@ -18,7 +20,8 @@ REVISION = "0001"
 # database works as the engine's role where it can, so that it too cannot alter the log.
 SESSION_SETUP = """
 SELECT set_config('TimeZone', 'UTC', false),
-    (SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'),
+    (SELECT set_config('synchronous_commit', 'on', false)
+     WHERE current_setting('synchronous_commit') = 'off'),
     (SELECT set_config('role', rolname, false) FROM pg_roles
      WHERE rolname = 'chartrisk_engine' AND pg_has_role(oid, 'USAGE')
          AND has_schema_privilege(oid, 'engine', 'USAGE'))
@@ -49,10 +52,12 @@ class Channel(StrEnum):
 
 
 def make_engine(url: str, setup: str | None = None) -> Engine:
-    """JSON columns take any msgspec value, and come back as bytes for the caller to decode to its own type."""
+    """JSON columns take any msgspec value, and come back as bytes for the caller to decode."""
 
     def connect() -> psycopg.Connection[Any]:
         connection = psycopg.connect(url, **CONNECTION_OPTIONS)
+        set_json_dumps(msgspec.json.encode, connection)
+        set_json_loads(bytes, connection)
         if setup:
             connection.execute(setup)
             connection.commit()
@@ -61,8 +66,6 @@ def make_engine(url: str, setup: str | None = None) -> Engine:
     return create_engine(
         "postgresql+psycopg://",
         creator=connect,
-        json_serializer=msgspec.json.encode,  # type: ignore[call-overload]
-        json_deserializer=bytes,
         hide_parameters=True,
         max_overflow=-1,
     )
@@ -101,9 +104,15 @@ def upgrade(owner_url: str) -> None:
     command.upgrade(config, "head")
 
 
-def lock(connection: Connection, key: Lock) -> None:
+def clock(connection: Connection) -> datetime:
+    """The one clock that all hosts share."""
+    now: datetime = connection.execute(select(func.clock_timestamp())).scalar_one()
+    return now
+
+
+def lock(connection: Connection, key: Lock, name: str = "") -> None:
     """Held until the transaction ends."""
-    connection.execute(select(func.pg_advisory_xact_lock(key.value)))
+    connection.execute(select(func.pg_advisory_xact_lock(key.value, func.hashtext(name))))
 
 
 def try_lock(connection: Connection, key: Lock, name: str) -> bool:

@@ -79,7 +79,8 @@ def _first_subjects(
 
 _FIND = """
 SELECT authority, value, id, chart
-FROM unnest(%b::text[], %b::text[]) AS wanted (authority, value) JOIN engine.identifiers USING (authority, value)
+FROM unnest(%b::text[], %b::text[]) AS wanted (authority, value)
+JOIN engine.identifiers USING (authority, value)
 """
 
 
@@ -152,11 +153,21 @@ def all_charts(connection: Connection) -> Sequence[int]:
     return connection.scalars(roots).all()
 
 
-def charts_numbered(connection: Connection, value: str, authority: str | None) -> Sequence[int]:
-    query = select(identifiers.c.chart).distinct().where(identifiers.c.value == value)
-    return connection.scalars(query.where(identifiers.c.authority == authority) if authority else query).all()
+def charts_numbered(connection: Connection, number: str) -> Sequence[int]:
+    """`number` is a bare record number, under any authority, or "authority|number"."""
+    authority, _, value = number.rpartition("|")
+    in_full = (identifiers.c.authority == authority) & (identifiers.c.value == value)
+    return connection.scalars(
+        select(identifiers.c.chart).distinct().where(in_full | (identifiers.c.value == number))
+    ).all()
 
 
 def identifier_ids(connection: Connection, charts: Iterable[int]) -> dict[Identifier, int]:
     rows = connection.execute(select(identifiers).where(identifiers.c.chart.in_(charts)))
     return {Identifier(row.authority, row.value): row.id for row in rows}
+
+
+def authorities_seen(connection: Connection) -> Sequence[str]:
+    return connection.scalars(
+        select(identifiers.c.authority).distinct().order_by(identifiers.c.authority)
+    ).all()

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 import psycopg
 from msgspec import Struct
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, literal_column, select
 
 from db.connection import CONNECTION_OPTIONS, SESSION_SETUP, Channel, driver
 from db.tables import messages
@@ -20,10 +20,10 @@ Status = Literal["pending", "mapped", "skipped", "failed"]
 _STORE = f"""
 WITH stored AS (
     INSERT INTO engine.messages AS m
-        (source, format, control_id, type, digest, raw, reason, fragment, status, imported)
+        (source, format, control_id, type, digest, raw, reason, status, imported)
     SELECT *, CASE WHEN reason IS NULL THEN 'pending' ELSE 'failed' END, %b
-    FROM unnest(%b::text[], %b::text[], %b::text[], %b::text[], %b::bytea[], %b::bytea[], %b::text[], %b::bool[])
-        AS sent (source, format, control_id, type, digest, raw, reason, fragment)
+    FROM unnest(%b::text[], %b::text[], %b::text[], %b::text[], %b::bytea[], %b::bytea[], %b::text[])
+        AS sent (source, format, control_id, type, digest, raw, reason)
     ON CONFLICT (digest, source) DO UPDATE SET status = 'pending', reason = NULL
         WHERE m.status = 'failed' AND excluded.status = 'pending'
     RETURNING 1
@@ -34,14 +34,14 @@ _LONGEST_LABEL = 200
 
 
 def _parameters(batch: Sequence[Inbound], imported: bool) -> list[Any]:
-    # One statement may not touch a row twice. A fragment is not the message that has the same bytes.
+    # One statement may not touch a row twice.
     once: dict[tuple[str, bytes], Inbound] = {}
     for message in batch:
-        key = message.source, sha256(message.raw).digest() + (b"-" if message.fragment else b"")
+        key = message.source, sha256(message.raw).digest()
         if key not in once or message.refusal is None:
             once[key] = message
     rows = (
-        (m.source, m.format, _label(m.control_id), _label(m.type), digest, m.raw, m.refusal, m.fragment)
+        (m.source, m.format, _label(m.control_id), _label(m.type), digest, m.raw, m.refusal)
         for (_, digest), m in once.items()
     )
     return [imported, *map(list, zip(*rows, strict=True))]
@@ -126,7 +126,8 @@ class Verdict(Struct, frozen=True):
 
 
 _MARK = """
-UPDATE engine.messages m SET status = v.status, reason = v.reason, skips = v.skips::json, mapping = m.mapping + 1
+UPDATE engine.messages m SET status = v.status, reason = v.reason, skips = v.skips::json,
+    mapping = m.mapping + 1
 FROM unnest(%b::bigint[], %b::text[], %b::text[], %b::text[]) AS v (id, status, reason, skips)
 WHERE m.id = v.id
 """
@@ -151,4 +152,21 @@ def count_pending(connection: Connection) -> int:
 
 def last_heard_from(connection: Connection, source: str) -> datetime | None:
     live = select(messages.c.received_at).where(messages.c.source == source, ~messages.c.imported)
-    return connection.scalar(live.order_by(messages.c.id.desc()).limit(1))
+    heard: datetime | None = connection.scalar(live.order_by(messages.c.id.desc()).limit(1))
+    return heard
+
+
+def last_id(connection: Connection) -> int:
+    return connection.scalar(select(func.max(messages.c.id))) or 0
+
+
+def any_pending(connection: Connection, up_to: int) -> bool:
+    first = select(messages.c.id).where(
+        messages.c.status == literal_column("'pending'"), messages.c.id <= up_to
+    )
+    return connection.scalar(first.order_by(messages.c.imported, messages.c.id).limit(1)) is not None
+
+
+def count_imported(connection: Connection, after: int) -> dict[Status, int]:
+    counted = select(messages.c.status, func.count()).where(messages.c.id > after, messages.c.imported)
+    return dict(connection.execute(counted.group_by(messages.c.status)).all())

@@ -73,16 +73,20 @@ def read_message(connection: Connection, message_id: int) -> dict[str, Any] | No
     return row._asdict() if row else None
 
 
-def replay(connection: Connection, wanted: Filter) -> int:
-    """A fragment is never mapped, since its missing part could change what the rest means."""
-    again = messages.update().where(*_conditions(wanted), ~messages.c.fragment)
-    changed = connection.execute(again.values(status="pending", reason=None))
+def replay(connection: Connection, wanted: Filter) -> Sequence[int]:
+    again = messages.update().where(*_conditions(wanted)).values(status="pending", reason=None)
     notify(connection, Channel.INBOX)
-    return changed.rowcount
+    return connection.scalars(again.returning(messages.c.id)).all()
+
+
+def count_statuses(connection: Connection, ids: Sequence[int]) -> dict[str, int]:
+    query = text("SELECT status, count(*) FROM engine.messages WHERE id = ANY (:ids) GROUP BY status")
+    return dict(connection.execute(query, {"ids": list(ids)}).all())
 
 
 _UNMAPPED = text("""
-SELECT source, skip #>> '{code,0}' AS code, skip #>> '{code,1}' AS system, coalesce(skip ->> 'unit', '') AS unit,
+SELECT source, skip #>> '{code,0}' AS code, skip #>> '{code,1}' AS system,
+    coalesce(skip ->> 'unit', '') AS unit,
     mode() WITHIN GROUP (ORDER BY skip #>> '{code,2}') AS display, count(*) AS times
 FROM engine.messages, json_array_elements(skips) skip
 WHERE skip -> 'code' IS NOT NULL

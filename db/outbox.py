@@ -58,7 +58,7 @@ def become_only_writer(connection: Connection, letter: Letter) -> bool:
 
 
 def siblings(connection: Connection, letter: Letter) -> list[tuple[Letter, str]]:
-    """The other letters about the same assessment to the same destination, each with its prediction's action."""
+    """The other letters about this assessment to this destination, each with its action."""
     query = (
         select(outbox, entries.c.action)
         .join_from(outbox, entries, entries.c.seq == outbox.c.prediction)
@@ -137,6 +137,9 @@ def retry(connection: Connection, ids: Sequence[int] | None) -> int:
     return changed.rowcount
 
 
-def count_due(connection: Connection, within: timedelta) -> int:
-    due = select(func.count()).where(outbox.c.state == "pending", outbox.c.due_at <= func.now() + within)
-    return connection.scalar(due) or 0
+def seconds_until_due(connection: Connection, destination: str) -> float | None:
+    first = select(func.min(outbox.c.due_at) - func.clock_timestamp()).where(
+        outbox.c.destination == destination
+    )
+    wait = connection.scalar(first)
+    return None if wait is None else float(wait.total_seconds())

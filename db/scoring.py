@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection, func, insert, select, text
 from sqlalchemy.dialects.postgresql import insert as upsert
 
 from db.connection import Channel, driver, notify
 from db.tables import assessments, identifiers, patients, rescores
+from mappers.chart.census import Presence
 from mappers.facts import Identifier
 from mappers.prediction import Standing, Subject
 from mappers.streams import Streams
@@ -68,10 +68,6 @@ def claim_charts(connection: Connection, limit: int) -> Sequence[int]:
     return ()
 
 
-def postpone_chart(connection: Connection, chart: int, delay: timedelta) -> None:
-    connection.execute(insert(rescores).values(identifier_id=chart, due_at=func.now() + delay))
-
-
 def seconds_until_due(connection: Connection) -> float | None:
     first = func.least(
         *(
@@ -81,10 +77,6 @@ def seconds_until_due(connection: Connection) -> float | None:
     )
     wait = connection.scalar(select(first - func.clock_timestamp()))
     return None if wait is None else float(wait.total_seconds())
-
-
-def count_due(connection: Connection, within: timedelta) -> int:
-    return connection.scalar(select(func.count()).where(rescores.c.due_at <= func.now() + within)) or 0
 
 
 def load_standings(connection: Connection, charts: Collection[int]) -> Mapping[int, list[Standing]]:
@@ -118,16 +110,7 @@ def save_standings(
         connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=changed), rows)
 
 
-class PatientRow(Struct, frozen=True, kw_only=True):
-    subject: Subject
-    present_since: datetime | None
-    present_until: datetime | None
-    problems: tuple[str, ...]
-
-
-def replace_patients(
-    connection: Connection, rows: Sequence[PatientRow], ids: Mapping[Identifier, int]
-) -> None:
+def replace_patients(connection: Connection, rows: Sequence[Presence], ids: Mapping[Identifier, int]) -> None:
     connection.execute(patients.delete().where(patients.c.identifier_id.in_(ids.values())))
     values = [
         {
@@ -141,11 +124,11 @@ def replace_patients(
         connection.execute(insert(patients), values)
 
 
-def list_patients(connection: Connection, *, with_problems: bool) -> list[PatientRow]:
+def list_patients(connection: Connection, *, with_problems: bool) -> list[Presence]:
     """The patients that an operator should look at, or else those who are here now."""
     condition = text("problems <> '{}'") if with_problems else patients.c.present_until > func.now()
     return [
-        PatientRow(
+        Presence(
             subject=msgspec.json.decode(row.subject, type=Subject),
             present_since=row.present_since,
             present_until=row.present_until,

@@ -44,7 +44,7 @@ messages = Table(
     "messages",
     metadata,
     _serial(),
-    *_required(received_at=Time, source=Text, format=Text, imported=Boolean, fragment=Boolean),
+    *_required(received_at=Time, source=Text, format=Text, imported=Boolean),
     *_required(control_id=Text, type=Text, digest=LargeBinary, status=Text, mapping=Integer, raw=LargeBinary),
     Column("reason", Text),
     Column("skips", JSON),

@@ -101,8 +101,6 @@ class Encounter(Fact, frozen=True, kw_only=True, tag="encounter"):
     disposition: str | None = None
     # Other names of the same visit, such as the visit number of a FHIR Encounter.
     aliases: tuple[str, ...] = ()
-    # Takes back an earlier version of this event, as when a FHIR Encounter is no longer finished.
-    void: bool = False
 
 
 class Lab(Fact, frozen=True, kw_only=True, tag="lab"):

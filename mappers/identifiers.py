@@ -11,7 +11,9 @@ MAX_LENGTH = 256
 _SHARED_TYPES = frozenset(
     {"AN", "VN", "SS", "SSN", "SB", "DL", "MA", "MB", "MC", "SN", "HC", "GI", "GN", "TAX"}
 )
-_SHARED_AUTHORITIES = frozenset({"USSSA", "SSN", "http://hl7.org/fhir/sid/us-ssn"})
+_SHARED_AUTHORITIES = frozenset(
+    {"USSSA", "SSN", "http://hl7.org/fhir/sid/us-ssn", "urn:oid:2.16.840.1.113883.4.1"}
+)
 _RESOURCE = "resource:"
 
 

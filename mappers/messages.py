@@ -25,8 +25,14 @@ class Inbound(Struct, frozen=True, kw_only=True):
     type: str = ""
     # Why it was refused. It is kept as failed, and can be replayed.
     refusal: str | None = None
-    # Set with a refusal when `raw` is only a part of what was sent (too large, cut off). Never replayed.
-    fragment: bool = False
+
+
+class Instruction(Struct, frozen=True, kw_only=True):
+    """The body of a message in the format "operator"."""
+
+    actor: str
+    reason: str
+    facts: tuple[AnyFact, ...]
 
 
 class Context(Struct, frozen=True, kw_only=True):

@@ -42,6 +42,13 @@ class Risk(Struct, frozen=True, kw_only=True):
     probability: float
     band: str | None = None
 
+    def on_scale(self, scale: Literal["percent", "fraction"]) -> float:
+        """To a hundredth of a percent, and never rounded to impossible or certain."""
+        probability = self.probability
+        if 0 <= probability <= 1:  # Anything else is left for validation to refuse.
+            probability = min(max(probability, 0.0001), 0.9999)
+        return round(probability * 100, 2) if scale == "percent" else round(probability, 4)
+
 
 class Prediction(Struct, frozen=True, kw_only=True):
     """One statement about one episode. All statements about it share `assessment`."""

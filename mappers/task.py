@@ -30,6 +30,8 @@ class Cohort(Section, frozen=True, kw_only=True):
     max_age_years: Count = 130
     # Prefixes of diagnosis codes, of which the stay must have one. Empty asks for none.
     diagnoses: tuple[str, ...] = ()
+    # Words of which the chief complaint must hold one. Empty asks for none.
+    complaints: tuple[str, ...] = ()
     # Patterns of locations, such as "ICU*". A stay that has been in one is outside the cohort.
     excluded_locations: tuple[str, ...] = ()
 
@@ -105,6 +107,8 @@ class OutcomeClass(Section, frozen=True, kw_only=True):
     contaminants: tuple[str, ...] = ()
     # or ended in death.
     death: bool = False
+    # In a multi-class task, the class of a stay whose final diagnoses fit no other.
+    otherwise: bool = False
 
 
 class Outcome(Section, frozen=True, kw_only=True):

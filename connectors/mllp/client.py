@@ -47,7 +47,7 @@ class Client:
         # Where MSA-2 could not tell its ACK from an earlier one's, only a new connection can.
         if self._open and (not control_id or control_id in self._open or len(self._open) >= MAX_OPEN):
             self.close()
-        connection = self._connection()
+        connection = self.connect()
         try:
             connection.settimeout(self._timeout)
             connection.sendall(frame(raw))
@@ -72,7 +72,7 @@ class Client:
                     self._receive(self._socket, deadline)
         self._disconnect()
 
-    def _connection(self) -> socket.socket:
+    def connect(self) -> socket.socket:
         if self._socket and not self._still_connected(self._socket):
             self._disconnect()
         if self._socket is None:

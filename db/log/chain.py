@@ -9,9 +9,9 @@ from uuid import UUID
 
 import msgspec
 from msgspec import Raw, Struct
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import Connection, insert, select
 
-from db.connection import Lock, lock
+from db.connection import Lock, clock, lock
 from db.tables import details, entries
 
 _FIRST_LINK = bytes(32)
@@ -45,7 +45,7 @@ def append(connection: Connection, batch: Sequence[Entry]) -> list[int]:
     lock(connection, Lock.CHAIN)
     last = select(entries.c.seq, entries.c.hash).order_by(entries.c.seq.desc()).limit(1)
     seq, previous = connection.execute(last).first() or (0, _FIRST_LINK)
-    now = connection.scalar(select(func.clock_timestamp()))
+    now = clock(connection)
     for row in rows:
         seq += 1
         row.update(seq=seq, logged_at=now)

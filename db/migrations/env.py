@@ -3,9 +3,9 @@
 import os
 
 from alembic import context
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 
-from db.connection import Lock, make_engine
+from db.connection import Lock, lock, make_engine
 from db.tables import metadata
 
 
@@ -16,7 +16,7 @@ def migrate(connection: Connection) -> None:
         include_schemas=True,
         version_table="chartrisk_version",
     )
-    connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": Lock.MIGRATION.value})
+    lock(connection, Lock.MIGRATION)
     context.run_migrations()
 
 

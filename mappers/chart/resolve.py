@@ -49,6 +49,8 @@ class Stay(Struct, frozen=True, kw_only=True):
     notes: Sequence[Note] = ()
     diagnoses: Sequence[Diagnosis] = ()
     orders: Sequence[Order] = ()
+    # Each (item, value) that was reported and then corrected or retracted. A note may still quote it.
+    taken_back: frozenset[tuple[str | None, float | None]] = frozenset()
 
     @property
     def ended_at(self) -> datetime | None:
@@ -69,7 +71,7 @@ def resolve(facts: Iterable[AnyFact], known_at: datetime) -> Chart:
     found = identities(known)
     owner = {name: index for index, one in enumerate(found) for name in (*one.identifiers, *one.retired)}
     owned: list[list[AnyFact]] = [[] for _ in found]
-    moves = [merge for merge in _merges(known) if merge.scope == "move"]
+    moves = [merge for merge in merges_in_force(known) if merge.scope == "move"]
     for fact in known:
         owned[_owner_after_moves(fact, moves, owner)].append(fact)
 
@@ -85,7 +87,7 @@ def resolve(facts: Iterable[AnyFact], known_at: datetime) -> Chart:
     return Chart(known_at=known_at, people=tuple(people), stays=tuple(stays), unplaced=tuple(unplaced))
 
 
-def _merges(facts: Sequence[AnyFact]) -> list[Merge]:
+def merges_in_force(facts: Sequence[AnyFact]) -> list[Merge]:
     newest = versions.latest(fact for fact in facts if isinstance(fact, Merge))
     return sorted((merge for merge in newest if not merge.undone), key=lambda merge: merge.version)
 
@@ -128,7 +130,7 @@ def _stays(person: Person, facts: Sequence[AnyFact]) -> tuple[list[Stay], list[L
     by_kind: dict[type, list[Any]] = defaultdict(list)
     for fact in facts:
         by_kind[type(fact)].append(fact)
-    renames = [merge for merge in _merges(by_kind[Merge]) if merge.scope in ("visit", "account")]
+    renames = [merge for merge in merges_in_force(by_kind[Merge]) if merge.scope in ("visit", "account")]
     found = visits(by_kind[Encounter], renames)
     finder = VisitFinder(found)
 
@@ -140,8 +142,11 @@ def _stays(person: Person, facts: Sequence[AnyFact]) -> tuple[list[Stay], list[L
 
     all_orders = versions.current_orders(by_kind[Order])
     cancelled = tuple(order.key + "|" for order in all_orders if order.status == "cancelled")
-    orders = by_visit(order for order in all_orders if order.status != "cancelled")
-    labs = by_visit(versions.current_results(by_kind[Lab], cancelled))
+    orders = by_visit(order for order in all_orders if not f"{order.key}|".startswith(cancelled))
+    standing = versions.current_results(by_kind[Lab], cancelled)
+    taken_back = frozenset((lab.item, lab.value) for lab in by_kind[Lab])
+    taken_back -= {(lab.item, lab.value) for lab in standing}
+    labs = by_visit(standing)
     cultures = by_visit(versions.current_results(by_kind[Culture], cancelled))
     notes = by_visit(versions.current_notes(by_kind[Note], cancelled))
     diagnoses = by_visit(by_kind[Diagnosis])
@@ -155,6 +160,7 @@ def _stays(person: Person, facts: Sequence[AnyFact]) -> tuple[list[Stay], list[L
             notes=notes[index],
             diagnoses=versions.current_diagnoses(diagnoses[index]),
             orders=orders[index],
+            taken_back=taken_back,
         )
         for index, visit in enumerate(found)
         if visit.arrived_at

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from mappers.facts import VOID, AnyFact, Culture, Diagnosis, Fact, Lab, Note, Order
+from mappers.facts import VOID, AnyFact, Culture, Diagnosis, Encounter, Fact, Lab, Note, Order
 
 F = TypeVar("F", bound=Fact)
 Result = TypeVar("Result", Lab, Culture)
@@ -23,22 +23,39 @@ def known_since(fact: Fact) -> datetime:
 
 
 def known_facts(facts: Iterable[AnyFact], known_at: datetime) -> list[AnyFact]:
-    """The facts known at that time, oldest version first, less the older versions of FHIR resources."""
-    known = [fact for fact in facts if known_since(fact) <= known_at]
-    known.sort(key=lambda fact: (fact.version, fact.message_id))
-    newest = {
-        (fact.source, fact.reference): (fact.version, fact.message_id) for fact in known if fact.reference
-    }
-    if not newest:
-        return known
+    """The facts known at that time, oldest version first. A FHIR resource is what its newest version says."""
+    in_order = sorted(facts, key=_rank)
+    first = {(fact.source, fact.reference): fact.version for fact in reversed(in_order) if fact.reference}
+    known = [
+        fact
+        for fact in in_order
+        if known_since(fact) <= known_at
+        and (
+            fact.version == first.get((fact.source, fact.reference), fact.version)
+            or _written_by(fact, known_at)
+        )
+    ]
+    newest = {(fact.source, fact.reference): _rank(fact) for fact in known if fact.reference}
     current: list[AnyFact] = []
     for fact in known:
-        if not fact.reference or newest[fact.source, fact.reference] == (fact.version, fact.message_id):
+        if not fact.reference or newest[fact.source, fact.reference] == _rank(fact):
             current.append(fact)
         elif isinstance(fact, Lab | Culture | Note):
-            # Kept, since the result counts from its first release, and its twin on another feed is stale too.
+            # Kept, since a result counts from its first release and its twin on another feed is stale too.
             current += [fact, replace(fact, status="cancelled")]
+        elif isinstance(fact, Encounter) and fact.event in ("register", "admit"):
+            # Few servers fill in classHistory, so an emergency visit shows only in the older version.
+            current.append(replace(fact, event="update", admitted_at=None, discharged_at=None, aliases=()))
     return current
+
+
+def _rank(fact: Fact) -> tuple[tuple[float, ...], int]:
+    return fact.version, fact.message_id
+
+
+def _written_by(fact: Fact, time: datetime) -> bool:
+    """A resource's later version keeps the release time of its first, but was not there until it was written."""
+    return fact.version[0] <= time.timestamp() or (fact.received_at is not None and fact.received_at <= time)
 
 
 def latest(facts: Iterable[F]) -> list[F]:
@@ -72,9 +89,15 @@ def _apply(series: list[Result], new: Result) -> None:
         series[index] = old if old.status in VOID else replace(old, status=new.status)
     elif new.status in VOID:
         series[index] = replace(old, status=new.status)
-    elif new.status not in _UNSETTLED or old.status in _UNSETTLED | VOID:
-        if new.status != "registered" or _content(old) is None:
-            series[index] = replace(new, released_at=_first_release(old, new))
+    elif _replaces(new, old):
+        series[index] = replace(new, released_at=_first_release(old, new))
+
+
+def _replaces(new: Result, old: Result) -> bool:
+    """A preliminary result never replaces a final one, and a pending one never replaces a value."""
+    if new.status == "registered" and _content(old) is not None:
+        return False
+    return new.status not in _UNSETTLED or old.status in _UNSETTLED | VOID
 
 
 def _revised(series: Sequence[Result], new: Result) -> int | None:
@@ -142,10 +165,11 @@ def _content(fact: Lab | Culture | Note) -> object:
 def _without_stale_twins(standing: list[Content], versions: Sequence[Content]) -> list[Content]:
     """A result that came by HL7 and by FHIR is wrong on both once either has corrected it."""
 
-    def said(fact: Content) -> tuple[bool, datetime, object]:
-        return fact.reference is None, fact.observed_at, _content(fact)
+    def said(fact: Lab | Culture | Note, by_fhir: bool) -> tuple[bool, datetime, object]:
+        return by_fhir, fact.observed_at, _content(fact)
 
-    if len({fact.reference is None for fact in versions}) < 2:
+    if len({one.reference is None for one in versions}) < 2:
         return standing
-    stale = {said(fact) for fact in versions} - {said(fact) for fact in standing}
-    return [fact for fact in standing if (fact.reference is not None, *said(fact)[1:]) not in stale]
+    stale = {said(one, bool(one.reference)) for one in versions}
+    stale -= {said(one, bool(one.reference)) for one in standing}
+    return [one for one in standing if said(one, not one.reference) not in stale]

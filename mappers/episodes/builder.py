@@ -23,7 +23,7 @@ _SEX_VALUES = {"female": 0.0, "male": 1.0}
 
 
 class Definition(Struct, frozen=True, kw_only=True):
-    """All that decides a task's streams. A bundle carries its own, so a later edit cannot change its inputs."""
+    """All that decides a task's streams. A bundle carries its own, so no later edit changes its inputs."""
 
     task: Task
     items: dict[str, Item]
@@ -65,14 +65,11 @@ class StreamBuilder:
                 candidate = _Candidate(lab.value, lab.unit or "", lab.comparator, "coded", _origin(lab))
                 candidates[lab.item].append(candidate)
         # A coded result beats an extracted one even if it is dropped, as the note repeats the same number.
-        coded = frozenset(candidates)
+        lacking = self._wanted.difference(candidates) if labs.from_text else frozenset()
         earliest = after(span.anchor, -labs.lookback_hours)
-        for found in read.extracted if labs.from_text else ():
-            if (
-                found.item in self._wanted
-                and found.item not in coded
-                and found.origin.observed_at >= earliest
-            ):
+        for found in read.extracted:
+            stale = found.origin.observed_at < earliest or (found.item, found.value) in stay.taken_back
+            if found.item in lacking and not stale:
                 unit = self.definition.items[found.item].unit
                 candidate = _Candidate(found.value, unit, found.comparator, "extracted", found.origin)
                 candidates[found.item].append(candidate)

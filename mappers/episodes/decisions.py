@@ -9,12 +9,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mappers.chart.census import subject_of
 from mappers.chart.resolve import Chart, Stay
-from mappers.chart.visits import is_external_name
 from mappers.episodes.builder import StreamBuilder
-from mappers.episodes.window import DAYS_A_YEAR, Span, after, age_in_days, exclusion, spans
+from mappers.episodes.window import DAYS_A_YEAR, Span, after, age_in_days, exclusion, open_span, spans
 from mappers.facts import Lab, Note
-from mappers.prediction import Action, Mode, Prediction, Risk, Standing, Subject
+from mappers.prediction import Action, Mode, Prediction, Risk, Standing
 from mappers.streams import Streams
 from mappers.task import Presentation
 
@@ -85,7 +85,7 @@ def _decide_stay(
 ) -> Standing | None:
     numbered = earlier if earlier and earlier.has_number else None
     model = lane.model
-    span = model and next((one for one in spans(model.builder.task, stay) if one.holds(now)), None)
+    span = open_span(model.builder.task, stay, now) if model else None
     is_open = span is not None
     moment = now
     if model is None or span is None:
@@ -102,10 +102,10 @@ def _decide_stay(
         moment = min(moment, span.closes_at)
 
     task = model.builder.task
-    if reason := exclusion(task, stay, span, moment):
-        return numbered and _withdrawal(numbered, reason, now)
     given = (leader.prediction.risks[0].name,) if leader and leader.has_number else ()
     streams = model.builder.streams(stay, span, moment, given)
+    if reason := exclusion(task, stay, span, moment, streams):
+        return numbered and _withdrawal(numbered, reason, now)
     reason = model.builder.shortfall(stay, streams) or _beyond_model(model, stay, span, given)
     reason = reason or (lane.outage if is_open else None)
     if reason and numbered:
@@ -133,7 +133,7 @@ def _decide_stay(
         model_version=model.version,
         model_family=model.family,
         synthetic=model.synthetic,
-        subject=_subject(stay),
+        subject=subject_of(stay.person, stay),
         moment=moment,
         known_at=now,
         expires_at=after(moment, model.presentation.valid_hours),
@@ -188,18 +188,6 @@ def _withdrawal(earlier: Standing, reason: str, now: datetime) -> Standing:
         missing=(),
     )
     return Standing(prediction=prediction, visit=earlier.visit)
-
-
-def _subject(stay: Stay) -> Subject:
-    person = stay.person
-    return Subject(
-        identifiers=person.identity.identifiers,
-        name=person.name,
-        birth_date=person.birth_date,
-        sex=person.sex,
-        visits=tuple(filter(is_external_name, stay.visit.names)),
-        visit_source=stay.visit.source,
-    )
 
 
 def _origins(streams: Streams) -> set[tuple[str, datetime]]:

@@ -4,11 +4,13 @@ import random
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from mappers.chart.resolve import Stay, resolve
 from mappers.chart.versions import known_since
 from mappers.episodes.builder import StreamBuilder
 from mappers.episodes.outcomes import labels
-from mappers.episodes.window import Span, exclusion, spans
+from mappers.episodes.window import Span, exclusion, open_span, spans
 from mappers.facts import AnyFact
 from mappers.streams import Example
 from mappers.task import Task
@@ -20,7 +22,7 @@ _MOST_MOMENTS_TRIED = 8
 def examples(
     builder: StreamBuilder, facts: Sequence[AnyFact], now: datetime, leader: Task | None = None
 ) -> Iterator[Example | str]:
-    """For each stay, one example or the reason why it gives none. `leader` is the task that this one follows."""
+    """For each stay, an example or why it gives none. `leader` is the task that this one follows."""
     task = builder.task
     for stay in resolve(facts, now).stays:
         windows = spans(task, stay)
@@ -56,12 +58,14 @@ def _example(
 ) -> Example | str:
     reason = "the stay was not yet known in its window"
     for moment in _moments(facts, stay, span):
-        then = same_stay(stay, resolve(facts, known_at=moment).stays)
-        span_then = then and next((one for one in spans(builder.task, then) if one.holds(moment)), None)
+        then = _same_stay(stay, resolve(facts, known_at=moment).stays)
+        span_then = open_span(builder.task, then, moment) if then else None
         if then is None or span_then is None:
             continue
         streams = builder.streams(then, span_then, moment, given)
-        refusal = exclusion(builder.task, then, span_then, moment) or builder.shortfall(then, streams)
+        refusal = exclusion(builder.task, then, span_then, moment, streams) or builder.shortfall(
+            then, streams
+        )
         if refusal is None:
             group = str(stay.person.identity.identifiers[0])
             return Example(streams=streams, labels=happened, group=group, moment=moment)
@@ -80,7 +84,7 @@ def _moments(facts: Sequence[AnyFact], stay: Stay, span: Span) -> list[datetime]
     return list(dict.fromkeys([*chance.sample(inside, min(len(inside), _MOST_MOMENTS_TRIED)), inside[-1]]))
 
 
-def same_stay(stay: Stay, earlier: Sequence[Stay]) -> Stay | None:
+def _same_stay(stay: Stay, earlier: Sequence[Stay]) -> Stay | None:
     """The stay as it was known before later merges."""
     identity = stay.person.identity
     identifiers = {*identity.identifiers, *identity.retired}
@@ -91,3 +95,12 @@ def same_stay(stay: Stay, earlier: Sequence[Stay]) -> Stay | None:
         if identifiers.intersection(one.person.identity.identifiers) and names.intersection(one.visit.names)
     )
     return min(matching, key=lambda one: one.arrived_at, default=None)
+
+
+def ever_in_cohort(builder: StreamBuilder, stay: Stay) -> bool:
+    """Errs towards yes: a stay counts whatever location it came to."""
+    task = replace(builder.task, cohort=replace(builder.task.cohort, excluded_locations=()))
+    return any(
+        not exclusion(task, stay, span, span.closes_at, builder.streams(stay, span, span.closes_at))
+        for span in spans(task, stay)
+    )

@@ -27,14 +27,15 @@ def labels(outcome: Outcome, stay: Stay, span: Span, now: datetime) -> tuple[str
     happened = tuple(
         rule.key
         for rule in outcome.classes
-        if any(matching_prefix(diagnosis, rule.diagnoses) for diagnosis in final)
+        if rule.otherwise
+        or any(matching_prefix(diagnosis, rule.diagnoses) for diagnosis in final)
         or any(_is_pathogen(rule, culture) for culture in _cultures(rule, stay, span))
-        or any(time <= over_at for time in event_times(rule, stay))
+        or any(time <= over_at for time in _event_times(rule, stay))
     )
     return (happened[:1] or None) if outcome.shape == "multiclass" else happened
 
 
-def event_times(rule: OutcomeClass, stay: Stay) -> list[datetime]:
+def _event_times(rule: OutcomeClass, stay: Stay) -> list[datetime]:
     visit = stay.visit
     times = [time for time, kind in visit.classes if kind == rule.patient_class]
     times += [time for time, place in visit.locations if matches(place, rule.locations)]

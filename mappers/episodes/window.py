@@ -9,6 +9,7 @@ from msgspec import Struct
 from mappers.chart.resolve import Stay
 from mappers.chart.versions import known_since
 from mappers.facts import Diagnosis
+from mappers.streams import Streams
 from mappers.task import Task
 
 DAYS_A_YEAR = 365.25
@@ -41,6 +42,21 @@ def spans(task: Task, stay: Stay) -> list[Span]:
     return found
 
 
+def open_span(task: Task, stay: Stay, moment: datetime) -> Span | None:
+    return next((span for span in spans(task, stay) if span.holds(moment)), None)
+
+
+def next_change(task: Task, stay: Stay, now: datetime) -> datetime | None:
+    """When time alone next changes what counts: a window opens, or something dated ahead comes due."""
+    ahead = [span for span in spans(task, stay) if span.closes_at > now]
+    if not ahead:
+        return None
+    times = [span.opens_at for span in ahead]
+    times += [lab.observed_at for lab in stay.labs] + [note.observed_at for note in stay.notes]
+    times += [time for time, _ in (*stay.visit.classes, *stay.visit.locations)]
+    return min((time for time in times if now < time < ahead[-1].closes_at), default=None)
+
+
 def after(time: datetime, hours: float) -> datetime:
     """Feeds send years 1 and 9999 for "unknown", where the sum has no date."""
     try:
@@ -55,7 +71,7 @@ def age_in_days(birth_date: date, time: datetime) -> int:
     return 0 if days == -1 else days
 
 
-def exclusion(task: Task, stay: Stay, span: Span, moment: datetime) -> str | None:
+def exclusion(task: Task, stay: Stay, span: Span, moment: datetime, streams: Streams) -> str | None:
     """Why the stay is outside the cohort at that moment, if it is."""
     cohort = task.cohort
     classes = _so_far(stay.visit.classes, moment)
@@ -73,6 +89,9 @@ def exclusion(task: Task, stay: Stay, span: Span, moment: datetime) -> str | Non
     made = (fact for fact in stay.diagnoses if min(fact.observed_at, known_since(fact)) <= moment)
     if cohort.diagnoses and not any(matching_prefix(fact, cohort.diagnoses) for fact in made):
         return "the stay has none of the cohort's diagnoses"
+    complaint = " ".join(one.text for one in streams.passages if one.section == "chief_complaint").casefold()
+    if cohort.complaints and not any(word.casefold() in complaint for word in cohort.complaints):
+        return "the chief complaint is outside the cohort"
     return None
 
 

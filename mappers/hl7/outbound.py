@@ -115,9 +115,9 @@ def _rows(prediction: Prediction, scale: Scale) -> list[dict[int, str]]:
         return [{2: "TX", 3: code, 5: "~".join(ranking) or NULL}]
     value = {2: "NM", 3: code}
     if risks and scale == "percent":
-        value |= {5: f"{100 * risks[0].probability:.2f}", 6: "%^percent^UCUM"}
+        value |= {5: f"{risks[0].on_scale(scale):.2f}", 6: "%^percent^UCUM"}
     elif risks:
-        value |= {5: f"{risks[0].probability:.4f}", 6: "1^fraction^UCUM"}
+        value |= {5: f"{risks[0].on_scale(scale):.4f}", 6: "1^fraction^UCUM"}
     band = _text(risks[0].band or "") if risks else ""
     return [value, {2: "ST", 3: _coded(f"{prediction.task}.band", "Risk band"), 5: band or NULL}]
 

@@ -8,7 +8,6 @@ CREATE TABLE engine.messages (
     source text NOT NULL,
     format text NOT NULL,
     imported boolean NOT NULL,
-    fragment boolean NOT NULL,
     control_id text NOT NULL,
     type text NOT NULL,
     digest bytea NOT NULL,

@@ -18,7 +18,6 @@ _STATUSES = {"scored": "final", "amended": "amended"}
 _SURVEY = {"system": "http://terminology.hl7.org/CodeSystem/observation-category", "code": "survey"}
 # Observation.derivedFrom may not point at a DiagnosticReport, whereas RiskAssessment.basis takes anything.
 _DERIVABLE = ("Observation/", "DocumentReference/")
-_SMALLEST = 0.0001
 
 
 def risk_assessment(prediction: Prediction, placing: Placing) -> Json:
@@ -31,7 +30,7 @@ def risk_assessment(prediction: Prediction, placing: Placing) -> Json:
     outcomes = [
         {
             "outcome": _outcome(risk),
-            "probabilityDecimal": _number(risk, placing),
+            "probabilityDecimal": risk.on_scale(placing.scale),
             "qualitativeRisk": _band(risk),
             "whenPeriod": dict(period),
             "rationale": f"{finding(risk)}. {reasoning}",
@@ -112,18 +111,10 @@ def _band(risk: Risk) -> Json | None:
     return our_concept("band", risk.band, risk.band) if risk.band else None
 
 
-def _number(risk: Risk, placing: Placing) -> float:
-    """To a hundredth of a percent, and never rounded to impossible or certain."""
-    probability = risk.probability
-    if 0 <= probability <= 1:  # Anything else is left for `validated` to refuse.
-        probability = min(max(probability, _SMALLEST), 1 - _SMALLEST)
-    return round(probability * 100, 2) if placing.scale == "percent" else round(probability, 4)
-
-
 def _measured(risk: Risk, placing: Placing) -> Json:
     unit = "%" if placing.scale == "percent" else "1"
     quantity = {
-        "value": _number(risk, placing),
+        "value": risk.on_scale(placing.scale),
         "unit": unit,
         "system": "http://unitsofmeasure.org",
         "code": unit,

@@ -13,7 +13,6 @@ _MOST_IDENTIFIERS = 200
 _RECORD_NUMBER_TYPES = ("MR", "MRN")
 _OID = re.compile(r"[0-2](\.[0-9]+)++")
 _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_SOCIAL_SECURITY = "2.16.840.1.113883.4.1"
 _SEXES: dict[str, Sex] = {
     **dict.fromkeys(("F", "FEMALE", "女"), "female"),
     **dict.fromkeys(("M", "MALE", "男"), "male"),
@@ -37,8 +36,9 @@ def identify(message: Message, segment: Segment, field: int) -> list[Identifier]
         text, _, _, designator, kind, *_ = *repeat, "", "", "", ""
         value, kind = syntax.value(text), syntax.value(kind).upper()
         namespace, universal, *_ = *map(syntax.value, designator.split(syntax.subcomponent)), ""
-        # The namespace is judged too, as a universal id may stand in its place in the identifier.
-        if universal != _SOCIAL_SECURITY and names_one_patient(Identifier(namespace or "?", value), kind):
+        # Either name of the authority may show that the number is a shared one.
+        names = (namespace or "?", f"urn:oid:{universal}")
+        if all(names_one_patient(Identifier(name, value), kind) for name in names):
             identifier = Identifier(_authority(namespace, universal, context.authorities), value)
             (assigned if identifier.authority else bare).append((kind, identifier))
     listed = sorted(assigned or bare, key=lambda pair: pair[0] not in _RECORD_NUMBER_TYPES)

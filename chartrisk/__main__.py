@@ -1,0 +1,3 @@
+from chartrisk.cli import main
+
+main()

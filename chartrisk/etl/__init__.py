@@ -1,0 +1,1 @@
+"""The ETL jobs, in the order in which data travels: sources, mapping, scoring, delivery."""

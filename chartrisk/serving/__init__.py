@@ -1,0 +1,1 @@
+"""`chartrisk serve`: the roles, and the process that keeps them running."""

@@ -37,10 +37,16 @@ class Table(Struct, frozen=True, kw_only=True):
     rows: list[tuple[str, ...]]
     # Where each row starts in the file, counted from 1.
     lines: list[int]
+    # The lines of rows whose cells are all empty, between the header and the last row.
+    gaps: list[int] = []
     # The rows above the header.
     titles: list[tuple[str, ...]] = []
     # None for a workbook, whose numbers are written with a decimal point and dates as ISO 8601.
     separator: str | None = None
+
+
+class EncodingError(SettingsError):
+    """The file is not in the encoding that it was read with."""
 
 
 def column_name(heading: str) -> str:
@@ -58,17 +64,17 @@ def read_table(path: Path, *, encoding: str | None = None, columns: Collection[s
     try:
         _check_size(path.stat().st_size)
         if path.suffix.lower() in WORKBOOKS:
-            return _table(_filled(_sheet_rows(path)), wanted, None)
+            return _table(list(_sheet_rows(path)), wanted, None)
         text = _decode(path.read_bytes(), encoding)
         if declared := _DECLARED_SEPARATOR.match(text):
             text, separator = text[declared.end() :], declared[1]
         else:
             separator = max(_SEPARATORS, key=lambda separator: _fit(text, separator, wanted))
-        return _table(_filled(_text_rows(text, separator)), wanted, separator)
+        return _table(list(_text_rows(text, separator)), wanted, separator)
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror or error}") from None
     except SettingsError as error:
-        raise SettingsError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
 
 
 def _check_size(size: int) -> None:
@@ -89,9 +95,9 @@ def _decode(data: bytes, encoding: str | None) -> str:
         raise SettingsError(f"{encoding!r} is not a known encoding") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise SettingsError(f"line {line} is not {encoding} text. {advice}") from None
+        raise EncodingError(f"line {line} is not {encoding} text. {advice}") from None
     if _END in text:
-        raise SettingsError(f"the file is not {encoding} text. {advice}")
+        raise EncodingError(f"the file is not {encoding} text. {advice}")
     return text
 
 
@@ -178,8 +184,8 @@ def _header_index(sample: list[_Row], wanted: set[str]) -> int:
     return next((index for index, row in enumerate(used) if len(row) > 1), 0)
 
 
-def _table(filled: Iterable[_Row], wanted: set[str], separator: str | None) -> Table:
-    rows = list(filled)
+def _table(every: list[_Row], wanted: set[str], separator: str | None) -> Table:
+    rows = list(_filled(every))
     if not rows:
         raise SettingsError("the table is empty")
     start = _header_index(rows[:_SAMPLE], wanted)
@@ -198,10 +204,15 @@ def _table(filled: Iterable[_Row], wanted: set[str], separator: str | None) -> T
         if header[index] and seen.setdefault(header[index], index) != index:
             first = seen[header[index]]
             raise SettingsError(f"line {header_line}: columns {first + 1} and {index + 1} have one heading")
+    # A blank line has no cells, unless there is only one column.
+    empty = (
+        line for line, cells in every if (len(cells) > 1 or width == 1) and not any(map(str.strip, cells))
+    )
     return Table(
         header=tuple(header[index] for index in kept),
         rows=[tuple([cells[index] for index in kept]) for _, cells in body],
         lines=[line for line, _ in body],
+        gaps=[line for line in empty if header_line < line < rows[-1][0]],
         titles=[tuple(cells) for _, cells in rows[:start]],
         separator=separator,
     )

@@ -83,7 +83,7 @@ def train(
         raise SettingsError("Give a TASK, or all of --table FILE, --label COL and --out MODEL.")
 
     from chartrisk.tables.dataset import Roles
-    from chartrisk.tables.sheet import Source
+    from chartrisk.tables.reading.sheet import Source
     from chartrisk.tables.training import train_table
 
     model = _overridden(ModelChoice(), family, encoder, options)
@@ -119,7 +119,7 @@ def predict(
 ) -> None:
     """Score a table: one row for each of its rows, in order, with a column p_<class> for each class."""
     from chartrisk.tables.prediction import predict_table
-    from chartrisk.tables.sheet import Source
+    from chartrisk.tables.reading.sheet import Source
 
     with progress_bars() as progress:
         source = Source(table, encoding, decimal)
@@ -165,7 +165,7 @@ def pretrain(
     """
     from chartrisk.tables import corpus
     from chartrisk.tables.destination import checkpoints_beside
-    from chartrisk.tables.sheet import Source
+    from chartrisk.tables.reading.sheet import Source
 
     if bool(table) != bool(text):
         raise SettingsError("--table FILE and --text COL go together.")

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from chartrisk.tables.cells import text_of
-from chartrisk.tables.sheet import Sheet, Source, read_text
+from chartrisk.tables.reading.cells import text_of
+from chartrisk.tables.reading.sheet import Sheet, Source, read_text
 from connectors.files import list_files
 
 _SAMPLE = 500

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from chartrisk.tables.cells import values_of
-from chartrisk.tables.inputs import Categories, Layout, Numbers, Rows, read_rows
-from chartrisk.tables.labels import Labels, read_labels
-from chartrisk.tables.sheet import Sheet, Source, name_key
-from chartrisk.tables.survey import FREE_TEXT, IDS, as_categories, as_numbers, survey
+from chartrisk.tables.columns.inputs import Categories, Layout, Numbers, Rows, read_rows
+from chartrisk.tables.columns.labels import Labels, read_labels
+from chartrisk.tables.columns.survey import FREE_TEXT, IDS, as_categories, as_numbers, survey
+from chartrisk.tables.reading.cells import values_of
+from chartrisk.tables.reading.sheet import Sheet, Source, name_key
 from inference.design import FOLDS, Design
 from mappers.errors import SettingsError
 from mappers.streams import Example
@@ -78,6 +78,7 @@ def load_dataset(source: Source, roles: Roles, design: Design) -> Dataset:
     ]
     account = [
         *_column_account(by_role, columns, layout, rows, left_out),
+        *sheet.remarks,
         *_row_account(labels, examples),
         *_repeat_account(sheet, by_role["group"], left_out.get(IDS, ())),
     ]

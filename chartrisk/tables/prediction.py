@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from chartrisk.tables.columns.inputs import LAYOUT, Layout, out_of_range, read_rows
 from chartrisk.tables.destination import check_destination, write_whole
-from chartrisk.tables.inputs import LAYOUT, Layout, out_of_range, read_rows
-from chartrisk.tables.records import JSON_LINES, PARQUET
-from chartrisk.tables.sheet import Sheet, Source
+from chartrisk.tables.reading.records import JSON_LINES, PARQUET
+from chartrisk.tables.reading.sheet import Sheet, Source
 from connectors.tables import WORKBOOKS
 from inference.bundle import Bundle
 from mappers.errors import ChartriskError, SettingsError
@@ -53,6 +53,8 @@ def predict_table(
     sheet = Sheet(source, layout.names)
     copied = dict.fromkeys([*filter(None, map(sheet.heading, layout.identifiers)), *sheet.headings(keep)])
     rows = read_rows(sheet, layout)
+    for remark in sheet.remarks:
+        say(remark)
     for heading, count in rows.unread_counts().items():
         say(f"Read as missing, being unreadable, in another unit or new to the model: {count} of {heading}")
     if shifted := list(out_of_range(layout, rows.streams)):
@@ -63,21 +65,29 @@ def predict_table(
 
     scores, unreadable = _score(bundle, rows.streams, progress)
     classes = [*filter(None, [layout.negative]), *bundle.manifest.classes]
-    own = ["row", *(f"p_{name}" for name in classes), "note"]
+    by_line = {
+        line: [
+            *(sheet.columns[heading][row] for heading in copied),
+            *(_risks(score, layout) if score else [""] * len(classes)),
+            _note(score, rows.unread[row], row in unreadable),
+        ]
+        for row, (line, score) in enumerate(zip(sheet.lines, scores, strict=True))
+    }
+    if not copied:
+        # Only its position then tells whose a number is, so an empty row must keep its place.
+        by_line |= {line: [*[""] * len(classes), _note(None, [], False)] for line in sheet.gaps}
     # Only a probability's heading starts with p_.
-    headings = [f"input_{name}" if name in own or name.startswith("p_") else name for name in copied]
-    table = [[own[0], *headings, *own[1:]]]
-    for row, score in enumerate(scores):
-        risks = list(score.probabilities.values()) if score else []
-        if score and layout.negative:
-            risks.insert(0, 1 - risks[0])
-        cells = [f"{risk:.8g}" for risk in risks] or [""] * len(classes)
-        note = _note(score, rows.unread[row], row in unreadable)
-        table.append([str(row + 1), *(sheet.columns[heading][row] for heading in copied), *cells, note])
-    write_whole(out, _csv(table))
-    if unscored := scores.count(None):
-        say(f"Rows with no usable input, and so no probability: {unscored}")
-    return Predicted(len(scores), len(scores) - unscored)
+    headings = [
+        f"input_{name}" if name in ("row", "note") or name.startswith("p_") else name for name in copied
+    ]
+    header = ["row", *headings, *(f"p_{name}" for name in classes), "note"]
+    write_whole(
+        out, _csv([header, *([str(row), *by_line[line]] for row, line in enumerate(sorted(by_line), 1))])
+    )
+    done = Predicted(len(by_line), len(scores) - scores.count(None))
+    if done.scored < done.rows:
+        say(f"Rows with no usable input, and so no probability: {done.rows - done.scored}")
+    return done
 
 
 def _layout(bundle: Bundle, path: Path) -> Layout:
@@ -118,6 +128,11 @@ def _score(
     scores = {row: found for row, found in scores.items() if row not in unreadable}
     scores |= score({row: replace(rows[row], passages=()) for row in unreadable})
     return [scores.get(row) for row in range(len(rows))], unreadable
+
+
+def _risks(score: "Score", layout: Layout) -> list[str]:
+    risks = list(score.probabilities.values())
+    return [f"{risk:.8g}" for risk in ([1 - risks[0], *risks] if layout.negative else risks)]
 
 
 def _note(score: "Score | None", unread: Sequence[str], is_unreadable: bool) -> str:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
+from chartrisk.tables.columns.inputs import LAYOUT
 from chartrisk.tables.corpus import language_of
 from chartrisk.tables.dataset import Roles, load_dataset
 from chartrisk.tables.destination import check_destination, checkpoints_beside
-from chartrisk.tables.inputs import LAYOUT
-from chartrisk.tables.sheet import Source
+from chartrisk.tables.reading.sheet import Source
 from inference.bundle import Bundle
 from inference.families import design_of
 from mappers.errors import SettingsError

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 
-from chartrisk.tables.cells import folded, is_date, truth, values_of
-from chartrisk.tables.inputs import Categories, Numbers
-from chartrisk.tables.measures import Measures
-from chartrisk.tables.sheet import Sheet
+from chartrisk.tables.columns.inputs import Categories, Numbers
+from chartrisk.tables.reading.cells import folded, is_date, truth, values_of
+from chartrisk.tables.reading.measures import Measures
+from chartrisk.tables.reading.sheet import Sheet
 from mappers.errors import SettingsError
 
 IDS = "ids"
@@ -15,7 +15,8 @@ FEW_VALUES = 30
 MAX_CATEGORIES = 200
 
 _ID_NAME = re.compile(
-    r"(^| )(id|ids|idx|pid|uid|uuid|guid|mrn|csn|ssn|eid|subjid|usubjid|identifier|zip|postcode|phone)( ?[0-9]*$)"
+    r"(^| )(id|ids|idx|pid|uid|uuid|guid|mrn|csn|ssn|eid|subjid|usubjid|identifier|zip|postcode|phone)"
+    r" ?[0-9]*$"
     r"|^id |^(unnamed|column|index level) [0-9]+$|^(index|row|no|nr|key|seq|patient|subject|case|record|#)$"
     r"|(patient|subject|case|record|visit|encounter|admission|account|accession|sample|study|hospital"
     r"|chart|row|serial|episode|stay|nhs|zip|postal|phone) ?(id|no|nr|num|number|key|code|#)$"
@@ -24,8 +25,11 @@ _ID_NAME = re.compile(
 _DATE_NAME = re.compile(r"(^| )(date|dates|dob|datetime|timestamp|dt|at|datum|fecha)( |$)|date$|日期")
 _COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{4}|[0-9]{6})?")
 _SERIAL = re.compile(r"(?=.{1,40}$)([a-z]+ )?[-_a-z0-9]*[0-9][a-z]*")
+_SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing", "holdout"}
 # A date as a spreadsheet's serial number or in Unix time is above this, and a count of days below it.
 _SERIAL_DATE = 10_000
+# 1990 to 2050 as serial numbers. No measurement keeps within so narrow a band of such size.
+_RECENT_DATES = (32_874, 54_789)
 # Fewer whole numbers than this can all differ by chance.
 _MIN_IDS = 20
 
@@ -37,7 +41,9 @@ def survey(sheet: Sheet, heading: str) -> Numbers | Categories | str:
     if len(values) < 2:
         return "the same in every row" if values else "empty"
     if _are_answers(values):
-        return Numbers(name=heading)
+        return Numbers(name=heading, answers=tuple(sorted(v for v in values if truth(v) is not None)))
+    if values.keys() <= _SPLITS:
+        return "the names of a split"
     words = " ".join(re.findall(r"[^\W_]+|#", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading))))
     if _ID_NAME.search(words) or _are_ids(values):
         return IDS
@@ -52,7 +58,9 @@ def survey(sheet: Sheet, heading: str) -> Numbers | Categories | str:
     # Grades such as 0, 1, 2 and 3+ would lose a whole value as numbers.
     if _most(numeric, filled, 0.9 if is_few and len(values) < 8 else 0.5):
         numbers = as_numbers(sheet, heading)
-        return "dates" if _DATE_NAME.search(words) and numbers.low > _SERIAL_DATE else numbers
+        is_named = _DATE_NAME.search(words) and numbers.low > _SERIAL_DATE
+        is_recent = _RECENT_DATES[0] <= numbers.low and numbers.high <= _RECENT_DATES[1]
+        return "dates" if is_named or is_recent else numbers
     if is_few:
         return as_categories(sheet, heading)
     if _most(measures.with_number, filled):

@@ -69,7 +69,7 @@ def value_of(cell: str) -> str:
     text = folded(cell)
     if whole := _WHOLE.fullmatch(text):
         return whole[1] + whole[2]
-    return f"{fraction[1]}.{fraction[2]}" if (fraction := _FRACTION.fullmatch(text)) else text
+    return f"{fraction[1]}.{fraction[2]}" if (fraction := _FRACTION.fullmatch(text)) else text.rstrip(".。")
 
 
 def values_of(cells: Sequence[str], known: Iterable[str] = ()) -> list[str | None]:

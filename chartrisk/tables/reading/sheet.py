@@ -1,20 +1,24 @@
 """A table in any of its formats, with columns found by name as people type them."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
 
-from chartrisk.tables import records
-from chartrisk.tables.cells import folded
-from chartrisk.tables.numbers import Mark, shown_marks
-from connectors.tables import MAX_BYTES, Table, read_table
+from chartrisk.tables.reading import records
+from chartrisk.tables.reading.cells import folded
+from chartrisk.tables.reading.numbers import Mark, shown_marks
+from connectors.tables import MAX_BYTES, EncodingError, Table, read_table
 from mappers.errors import SettingsError
 from mappers.labs.numbers import DecimalMark
 
 _LISTED_HEADINGS = 12
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median|合计|总计):?")
 
 
 class Source(Struct, frozen=True):
@@ -30,11 +34,14 @@ class Sheet:
         table = _read(source, expected)
         if not table.rows:
             raise SettingsError(f"{source.path} has a header and no rows.")
-        self.lines = table.lines
+        rows = table.rows[: len(table.rows) - _summaries(table.rows)]
+        self.remarks = [f"Left out as a summary: line {line}" for line in table.lines[len(rows) :]]
+        self.lines = table.lines[: len(rows)]
+        self.gaps = [line for line in table.gaps if line < self.lines[-1]]
         self.separator = table.separator
         # A row index has no heading.
         header = [heading or f"column {number}" for number, heading in enumerate(table.header, 1)]
-        self.columns: dict[str, Sequence[str]] = dict(zip(header, zip(*table.rows, strict=True), strict=True))
+        self.columns: dict[str, Sequence[str]] = dict(zip(header, zip(*rows, strict=True), strict=True))
         self._by_key: dict[str, list[str]] = {}
         for heading in header:
             self._by_key.setdefault(name_key(heading), []).append(heading)
@@ -96,9 +103,20 @@ def _read(source: Source, expected: Sequence[str]) -> Table:
         return records.read_parquet(path)
     try:
         return read_table(path, encoding=source.encoding, columns=expected)
+    except EncodingError as error:
+        raise SettingsError(f"{error} Or name its encoding with --encoding, such as cp1252.") from None
     except SettingsError:
         # A column may be spelt another way, or be absent. A fault of the file comes up again.
         return read_table(path, encoding=source.encoding)
+
+
+def _summaries(rows: Sequence[Sequence[str]]) -> int:
+    """How many of the last rows start with a word such as "Total" that no other row does, and have gaps."""
+    starts = Counter(row[0] for row in rows)
+    last = takewhile(
+        lambda row: _SUMMARY.fullmatch(folded(row[0])) and starts[row[0]] == 1 and not all(row), rows[:1:-1]
+    )
+    return len(list(last))
 
 
 def _listed(names: Sequence[str]) -> str:

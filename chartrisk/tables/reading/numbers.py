@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from chartrisk.tables.cells import is_date
+from chartrisk.tables.reading.cells import is_date
 from mappers.labs.numbers import LONGEST, Number, read_number
 from mappers.labs.spelling import plain, unit_spelling
 
@@ -55,7 +55,7 @@ def marks_in(found: Iterable[Readings]) -> set[Mark]:
 
 
 def shown_marks(cells: Iterable[str]) -> set[Mark]:
-    """None if the column is not mostly numbers."""
+    """Empty if the column is not mostly numbers."""
     found = [readings(cell) for cell in set(cells) if cell]
     return marks_in(found) if 2 * sum(map(bool, found)) > len(found) else set()
 

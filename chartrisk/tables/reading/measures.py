@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from chartrisk.tables.cells import is_missing
-from chartrisk.tables.numbers import FLAGS, Mark, Readings, is_ambiguous, marks_in, readings, unit_of
-from chartrisk.tables.sheet import Sheet
+from chartrisk.tables.reading.cells import is_missing
+from chartrisk.tables.reading.numbers import FLAGS, Mark, Readings, is_ambiguous, marks_in, readings, unit_of
+from chartrisk.tables.reading.sheet import Sheet
 from mappers.errors import SettingsError
 from mappers.labs.numbers import Number
 

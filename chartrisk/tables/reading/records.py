@@ -107,5 +107,5 @@ def _text(value: object) -> str:
         return "; ".join(map(_text, value))
     if isinstance(value, dict):
         return _text(list(value.values()))
-    # JSON can spell a lone surrogate, which no file that we write could hold.
-    return "" if value is None else str(value).encode(errors="replace").decode().strip()
+    # JSON can spell NUL and lone surrogates, which no text should hold.
+    return "" if value is None else str(value).replace("\0", "").encode(errors="replace").decode().strip()

@@ -7,9 +7,9 @@ from statistics import median
 from msgspec import Struct
 from msgspec.structs import replace
 
-from chartrisk.tables.cells import folded, text_of, truth, values_of
-from chartrisk.tables.measures import Measures
-from chartrisk.tables.sheet import Sheet
+from chartrisk.tables.reading.cells import folded, text_of, truth, values_of
+from chartrisk.tables.reading.measures import Measures
+from chartrisk.tables.reading.sheet import Sheet
 from inference.bundle import Manifest
 from mappers.errors import SettingsError
 from mappers.labs.spelling import unit_spelling
@@ -31,6 +31,8 @@ class Numbers(Struct, frozen=True, kw_only=True, tag="numbers"):
     unit: str = ""
     low: float = 0
     high: float = 1
+    # Yes and no as training spelt them, which tells whether "-" is no or missing.
+    answers: tuple[str, ...] = ()
 
     @property
     def inputs(self) -> list[str]:
@@ -40,7 +42,7 @@ class Numbers(Struct, frozen=True, kw_only=True, tag="numbers"):
         cells, measures = sheet.columns[heading], Measures(sheet, heading)
         unit = self.unit or self._unstated_unit(measures.unit, heading)
         numbers = {cell: number.value for cell, number in measures.numbers(unit).items()}
-        if measures.unit not in ("", unit) and len(cells) >= _PATTERN:
+        if measures.unit not in ("", unit) and measures.with_number >= _PATTERN:
             raise SettingsError(
                 f"{sheet.source.path}: the column {heading!r} is in {measures.unit}, and the model "
                 f"learned it {f'in {unit}' if unit else 'as bare numbers'}. Write it as it was in training."
@@ -52,7 +54,7 @@ class Numbers(Struct, frozen=True, kw_only=True, tag="numbers"):
         ):
             numbers = {cell: float(f"{value * scale:.12g}") for cell, value in numbers.items()}
         if (self.low, self.high) == (0, 1):
-            spelt = dict(zip(cells, values_of(cells), strict=True))
+            spelt = dict(zip(cells, values_of(cells, self.answers), strict=True))
             answers = {cell: truth(value) for cell, value in spelt.items() if value}
             numbers |= {cell: float(answer) for cell, answer in answers.items() if answer is not None}
         found: dict[str, Cell] = dict.fromkeys(measures.counts)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from chartrisk.tables.cells import truth, usual_spelling, values_of
-from chartrisk.tables.sheet import Sheet
-from chartrisk.tables.survey import FEW_VALUES
+from chartrisk.tables.columns.survey import FEW_VALUES
+from chartrisk.tables.reading.cells import truth, usual_spelling, values_of
+from chartrisk.tables.reading.sheet import Sheet
 from mappers.errors import ChartriskError, SettingsError
 from mappers.task import Shape
 

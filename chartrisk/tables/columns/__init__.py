@@ -1,0 +1,1 @@
+"""What each column is to a model: an input, the outcome, or nothing."""

@@ -1,0 +1,1 @@
+"""Measures a model on patients that it never saw: splits, metrics, comparisons and warnings."""

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
 
-from inference.inputs import Integers
+from inference.inputs import Floats, Integers
 from mappers.errors import ChartriskError
 from mappers.streams import Example
 
@@ -27,6 +27,11 @@ def numbered(groups: ArrayLike) -> Integers:
     numbers: dict[object, int] = {}
     names = np.asarray(groups, dtype=object).tolist()
     return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
+
+
+def targets_of(labels: Sequence[Sequence[str]], classes: Sequence[str]) -> Floats:
+    """Each row's labels as 0 or 1, with a column for each class."""
+    return np.array([[name in own for name in classes] for own in labels], float).reshape(-1, len(classes))
 
 
 def by_patient(examples: Sequence[Example], folds: int = 5, repeats: int = 1, seed: int = 0) -> list[Split]:

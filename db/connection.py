@@ -1,6 +1,6 @@
 """Connections, the schema's version, and the locks and notifications that processes share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from enum import IntEnum, StrEnum
@@ -19,7 +19,7 @@ REVISION = "0001"
 # An acknowledgement promises a durable commit, whatever the server's default. The owner of an external
 # database works as the engine's role where it can, so that it too cannot alter the log.
 SESSION_SETUP = """
-SELECT set_config('TimeZone', 'UTC', false),
+SELECT set_config('TimeZone', 'UTC', false), set_config('jit', 'off', false),
     (SELECT set_config('synchronous_commit', 'on', false)
      WHERE current_setting('synchronous_commit') = 'off'),
     (SELECT set_config('role', rolname, false) FROM pg_roles
@@ -51,24 +51,23 @@ class Channel(StrEnum):
     FETCH = "chartrisk_fetch"
 
 
-def make_engine(url: str, setup: str | None = None) -> Engine:
-    """JSON columns take any msgspec value, and come back as bytes for the caller to decode."""
-
+def make_engine(url: str, prepare: Callable[[psycopg.Connection[Any]], None] = lambda _: None) -> Engine:
     def connect() -> psycopg.Connection[Any]:
         connection = psycopg.connect(url, **CONNECTION_OPTIONS)
-        set_json_dumps(msgspec.json.encode, connection)
-        set_json_loads(bytes, connection)
-        if setup:
-            connection.execute(setup)
-            connection.commit()
+        prepare(connection)
         return connection
 
-    return create_engine(
-        "postgresql+psycopg://",
-        creator=connect,
-        hide_parameters=True,
-        max_overflow=-1,
-    )
+    return create_engine("postgresql+psycopg://", creator=connect, hide_parameters=True, max_overflow=-1)
+
+
+def _prepare_session(connection: psycopg.Connection[Any]) -> None:
+    """JSON columns take any msgspec value, and come back as bytes for the caller to decode."""
+    set_json_dumps(msgspec.json.encode, connection)
+    set_json_loads(lambda data: data, connection)
+    # The queues swing between empty and huge, and a plan cached for one is ruinous for the other.
+    connection.prepare_threshold = None
+    connection.execute(SESSION_SETUP)
+    connection.commit()
 
 
 @contextmanager
@@ -76,7 +75,7 @@ def connect(url: str, owner_url: str | None = None) -> Iterator[Engine]:
     """The engine's pool, on a schema that the owner has brought up to date."""
     if _revision(url) != REVISION:
         upgrade(owner_url or url)
-    engine = make_engine(url, SESSION_SETUP)
+    engine = make_engine(url, _prepare_session)
     try:
         yield engine
     finally:

@@ -71,9 +71,7 @@ JOIN engine.resources USING (source, reference) JOIN engine.identifiers ON id = 
 def _first_subjects(
     connection: Connection, resources: Collection[tuple[str, str]]
 ) -> dict[tuple[str, str], Identifier]:
-    rows = driver(connection).execute(
-        _FIRST_SUBJECTS, [*map(list, zip(*resources, strict=True))], prepare=False
-    )
+    rows = driver(connection).execute(_FIRST_SUBJECTS, [*map(list, zip(*resources, strict=True))])
     return {(source, reference): Identifier(authority, value) for source, reference, authority, value in rows}
 
 
@@ -86,7 +84,7 @@ JOIN engine.identifiers USING (authority, value)
 
 def _find(connection: Connection, names: Collection[Identifier]) -> dict[Identifier, tuple[int, int]]:
     wanted = [name.authority for name in names], [name.value for name in names]
-    rows = driver(connection).execute(_FIND, wanted, prepare=False)
+    rows = driver(connection).execute(_FIND, wanted)
     return {Identifier(authority, value): (id_, chart) for authority, value, id_, chart in rows}
 
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 from functools import partial
 
 import structlog
+from msgspec.structs import replace
 from sqlalchemy import Connection, Engine
 
 from chartrisk.logs import describe
@@ -117,6 +118,9 @@ class Courier:
         except Exception as error:
             failure = error if isinstance(error, DeliveryError) else self._fault(error)
             self._schedule_retry(connection, letter, prediction, failure)
+            if placement and failure.failure != "transient":
+                # The sender may have withdrawn the earlier number, so the next result must not be held back.
+                outbox.save_placement(connection, letter, replace(placement, band=""))
             if letter.reason != str(failure):
                 log.warning(
                     "delivery_failed", destination=self._name, failure=failure.failure, reason=str(failure)

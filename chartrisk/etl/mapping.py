@@ -29,8 +29,9 @@ class Mapper:
         self._engine = engine
 
     def run(self) -> float | None:
-        """Maps one batch. Returns 0 if there may be more."""
-        return 0 if self.map_batch() else None
+        """Maps one batch. After a small one it lets the next gather, since each costs a transaction."""
+        count = self.map_batch()
+        return None if not count else 0 if count == BATCH else inbox.NOTIFY_SECONDS
 
     def map_batch(self) -> int:
         with self._engine.begin() as connection:

@@ -1,5 +1,6 @@
 """The score job: due charts are resolved and scored, and what changed is logged and queued for delivery."""
 
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -25,6 +26,7 @@ from mappers.prediction import Mode, Standing
 log = structlog.get_logger()
 
 BATCH = 32
+_MOST_SECONDS_GIVEN_WAY = 5
 _AFTER_FAILURE = timedelta(minutes=1)
 _WHILE_QUIET = timedelta(seconds=30)
 
@@ -37,6 +39,7 @@ class ChartScorer:
         self._engine = engine
         self._registry = Registry(site, engine)
         self._singly = 0
+        self._calm_at = time.monotonic()
 
     def warm_up(self) -> None:
         """Loads the models in use, so that the first patient does not wait for them."""
@@ -51,6 +54,8 @@ class ChartScorer:
     def run(self) -> float | None:
         """Scores one batch. Returns the seconds until the next chart is due."""
         with self._engine.begin() as connection:
+            if self._gives_way(connection):
+                return 0.1
             charts = scoring.claim_charts(connection, 1 if self._singly else BATCH)
             self._singly = max(self._singly - 1, 0) if charts else 0
             if not charts:
@@ -65,6 +70,14 @@ class ChartScorer:
             except Exception as error:
                 self._after_failure(connection, charts, error)
         return 0
+
+    def _gives_way(self, connection: Connection) -> bool:
+        """In a flood, as after an outage, what would be scored now is about to be overtaken by what is
+        still in the inbox. So the cores go to intake and mapping first, but only for a while."""
+        if not inbox.is_flooded(connection):
+            self._calm_at = time.monotonic()
+            return False
+        return time.monotonic() - self._calm_at < _MOST_SECONDS_GIVEN_WAY
 
     def _after_failure(self, connection: Connection, charts: Sequence[int], error: Exception) -> None:
         """One chart that cannot be scored must not hold up the others, so a failed batch is tried singly."""
@@ -184,4 +197,4 @@ def _wakings(chart: Chart, model: Model, look_again: datetime | None) -> list[da
     times = [next_change(task, stay, now) for stay in chart.stays]
     if any(open_span(task, stay, now) for stay in chart.stays):
         times.append(look_again)
-    return [time for time in times if time]
+    return list(filter(None, times))

@@ -82,9 +82,12 @@ class Watcher:
         self._source = source
         self._authorities = authorities
         self._engine = engine
-        self._store = partial(store, engine)
         self._cursor = partial(cursor, engine, source.name)
         self._just_started = True
+
+    def _store(self, batch: Sequence[Inbound]) -> None:
+        with self._engine.begin() as connection:
+            inbox.store_as_read(connection, batch)
 
     def poll(self) -> None:
         with self._engine.begin() as connection:

@@ -8,6 +8,7 @@ import msgspec
 from sqlalchemy import Engine
 
 from chartrisk.site import Site
+from chartrisk.tables.destination import checkpoints_beside
 from db import facts, models
 from db.connection import clock
 from inference.bundle import Bundle
@@ -68,19 +69,20 @@ def train_task(
 
     definition = site.definition(name)
     task, definition_json = definition.task, msgspec.json.encode(definition)
-    bundle = train(
-        found,
-        shape=task.outcome.shape,
-        classes=[outcome.key for outcome in task.outcome.classes],
-        inputs=definition.inputs,
-        model=model,
-        language=site.settings.language,
-        seed=seed,
-        synthetic=site.settings.kind == "demo",
-        attachments={DEFINITION: definition_json},
-        progress=progress,
-        checkpoints=site.state / "checkpoints" / name,
-    )
+    with checkpoints_beside(site.state / name) as checkpoints:
+        bundle = train(
+            found,
+            shape=task.outcome.shape,
+            classes=[outcome.key for outcome in task.outcome.classes],
+            inputs=definition.inputs,
+            model=model,
+            language=site.settings.language,
+            seed=seed,
+            synthetic=site.settings.kind == "demo",
+            attachments={DEFINITION: definition_json},
+            progress=progress,
+            checkpoints=checkpoints,
+        )
     with engine.begin() as connection:
         models.register(
             connection,

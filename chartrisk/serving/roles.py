@@ -1,6 +1,7 @@
 """The parts of a running site. Each runs until it is told to stop, and imports only what it needs."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -13,6 +14,8 @@ from db.connection import Channel
 Ready = Callable[[dict[str, str]], None]
 
 _SENDS_AT_ONCE = 4
+# When the cores are all busy, a sender's wait for its ACK comes before work that is safely queued.
+_BEHIND_ACKNOWLEDGEMENTS = 10
 
 
 def listener(site: Site, database: Database, stop: threading.Event, ready: Ready) -> None:
@@ -51,6 +54,7 @@ def mapper(site: Site, database: Database, stop: threading.Event, ready: Ready) 
     from chartrisk.etl.mapping import Mapper
     from chartrisk.etl.scheduler import Job, run_jobs
 
+    os.nice(_BEHIND_ACKNOWLEDGEMENTS)
     job = Job(name="map", step=Mapper(site, database.engine).run, woken_by=Channel.INBOX)
     ready({})
     run_jobs([job], database.urls["engine"], stop)
@@ -60,6 +64,7 @@ def scorer(site: Site, database: Database, stop: threading.Event, ready: Ready) 
     from chartrisk.etl.scheduler import Job, run_jobs
     from chartrisk.etl.scoring import ChartScorer
 
+    os.nice(_BEHIND_ACKNOWLEDGEMENTS)
     charts = ChartScorer(site, database.engine)
     charts.warm_up()
     ready({})

@@ -86,7 +86,8 @@ def _links(patients: Sequence[Patient]) -> set[tuple[Identifier, Identifier]]:
 
 
 def _record_number_first(names: Sequence[Identifier], patients: Sequence[Patient]) -> tuple[Identifier, ...]:
-    preferred = sorted(patients[::-1], key=lambda fact: (not fact.registered, fact.reference is not None))
+    newest_first = patients[::-1]
+    preferred = sorted(newest_first, key=lambda fact: (not fact.registered, fact.reference is not None))
     listed = [
         name for patient in preferred for name in (patient.subject, *patient.identifiers) if name in names
     ]

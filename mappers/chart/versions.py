@@ -25,7 +25,9 @@ def known_since(fact: Fact) -> datetime:
 def known_facts(facts: Iterable[AnyFact], known_at: datetime) -> list[AnyFact]:
     """The facts known at that time, oldest version first. A FHIR resource is what its newest version says."""
     in_order = sorted(facts, key=_rank)
-    first = {(fact.source, fact.reference): fact.version for fact in reversed(in_order) if fact.reference}
+    first: dict[tuple[str, str | None], tuple[float, ...]] = {
+        (fact.source, fact.reference): fact.version for fact in reversed(in_order) if fact.reference
+    }
     known = [
         fact
         for fact in in_order
@@ -54,7 +56,7 @@ def _rank(fact: Fact) -> tuple[tuple[float, ...], int]:
 
 
 def _written_by(fact: Fact, time: datetime) -> bool:
-    """A resource's later version keeps the release time of its first, but was not there until it was written."""
+    """A later version keeps the first one's release time, but was not there until it was written."""
     return fact.version[0] <= time.timestamp() or (fact.received_at is not None and fact.received_at <= time)
 
 

@@ -179,7 +179,8 @@ class Serving:
         """Waits until every message is mapped, scored and, unless it is failing, delivered."""
         query = """SELECT NOT EXISTS (SELECT FROM engine.messages WHERE status = 'pending')
             AND NOT EXISTS (SELECT FROM engine.rescores WHERE due_at < now() + interval '1 s')
-            AND NOT EXISTS (SELECT FROM engine.outbox WHERE attempts = 0 AND due_at < now() + interval '1 s') AS idle"""
+            AND NOT EXISTS (SELECT FROM engine.outbox WHERE attempts = 0 AND due_at < now() + interval '1 s')
+            AS idle"""
         eventually(lambda: self.site.sql(query, role="engine")[0]["idle"], seconds)
 
     def hears(self, *messages, feed="main"):

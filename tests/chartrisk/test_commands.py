@@ -110,7 +110,8 @@ def test_text_from_a_message_cannot_control_the_terminal(tmp_path):
 
 
 def test_only_training_and_scoring_import_torch():
-    modules = "chartrisk.cli, chartrisk.serving.web, chartrisk.etl.mapping, chartrisk.etl.delivery, chartrisk.etl.scoring, chartrisk.etl.sources"
+    modules = "chartrisk.cli, chartrisk.serving.web, chartrisk.etl.sources, "
+    modules += "chartrisk.etl.mapping, chartrisk.etl.scoring, chartrisk.etl.delivery"
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True
     )

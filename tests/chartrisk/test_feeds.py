@@ -67,7 +67,9 @@ def test_local_codes_reach_the_lab_vector_by_report_map_and_replay(shared, tmp_p
             writer.writerows(row | {"confirmed": "Yes"} for row in rows if row["item"] and row["sent_unit"])
         site.run("messages", "replay", "--unmapped")
     assert "Creatinine" not in {row["name"] for row in site.rows("codes", "unmapped")}
-    labs = "SELECT fact ->> 'item' AS item FROM engine.facts f JOIN engine.messages m ON (m.id, m.mapping) = (message_id, f.mapping), json_array_elements(body) fact WHERE fact ->> 'value' IS NOT NULL"
+    labs = """SELECT fact ->> 'item' AS item FROM engine.facts f
+        JOIN engine.messages m ON (m.id, m.mapping) = (message_id, f.mapping), json_array_elements(body) fact
+        WHERE fact ->> 'kind' = 'lab'"""
     assert Counter(row["item"] for row in site.sql(labs, role="engine"))["creatinine"] >= report[0]["count"]
     vectors = [
         row["labs"]

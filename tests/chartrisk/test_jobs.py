@@ -84,7 +84,8 @@ def test_a_prediction_is_not_logged_unless_its_outbox_row_is_written(jobs, train
 def test_a_chart_that_cannot_be_scored_holds_up_no_other(jobs, trained):
     children = [Child.here_now(str(number)) for number in (1, 2, 3)]
     jobs.map(*(message for child in children for message in arrival(child)))
-    damage = "UPDATE engine.facts SET body = '[1]' WHERE identifier_id = (SELECT id FROM engine.identifiers WHERE value = '2')"
+    damage = """UPDATE engine.facts SET body = '[1]'
+        WHERE identifier_id = (SELECT id FROM engine.identifiers WHERE value = '2')"""
     trained.sql(damage, role="owner")
     jobs.score()
     assert [len(trained.predictions(child)) for child in children] == [1, 0, 1]

@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import exc, text
 
-from db.connection import REVISION, connect
+from db.connection import REVISION, connect, make_engine
 from db.tables import metadata
 from mappers.errors import ChartriskError
 
@@ -21,10 +21,13 @@ def test_the_code_expects_the_last_migration():
 
 
 @pytest.mark.filterwarnings("ignore:Computed default")
-def test_the_migrations_add_up_to_the_tables(engine):
-    with engine.connect() as connection:
+def test_the_migrations_add_up_to_the_tables(engine, urls):
+    owner = make_engine(urls["owner"])
+    with owner.connect() as connection:
         options = {"include_schemas": True, "version_table": "chartrisk_version"}
-        assert compare_metadata(MigrationContext.configure(connection, opts=options), metadata) == []
+        differences = compare_metadata(MigrationContext.configure(connection, opts=options), metadata)
+    owner.dispose()
+    assert differences == []
 
 
 def test_a_schema_from_a_later_release_is_refused(engine, urls):

@@ -17,7 +17,9 @@ CREATE TABLE engine.messages (
     skips json,
     raw bytea NOT NULL,
     CONSTRAINT messages_once UNIQUE (digest, source)
-);
+)
+-- Compressing a message of ordinary size would take longer than the rest of its acknowledgement.
+WITH (toast_tuple_target = 8160);
 CREATE INDEX messages_pending ON engine.messages (imported, id) WHERE status = 'pending';
 CREATE INDEX messages_failed ON engine.messages (id) WHERE status = 'failed';
 CREATE INDEX messages_control_id ON engine.messages (control_id);

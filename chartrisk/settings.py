@@ -40,11 +40,30 @@ class Http(Section, frozen=True, kw_only=True):
             raise ValueError("serving beyond loopback needs `tls`, or `behind_proxy = true`")
 
 
+Interval = Annotated[float, Meta(gt=0, le=24 * 366)]
+
+
+class Audit(Section, frozen=True, kw_only=True):
+    # The chain's head is appended to a file here. The database's administrator should not reach it.
+    anchor_folder: str = "anchors"
+    anchor_hours: Interval = 1
+    # A patient is purged this long after the last message about them. By default, never.
+    retention_days: Annotated[float, Meta(gt=0)] | None = None
+
+
+class Monitoring(Section, frozen=True, kw_only=True):
+    every_hours: Interval = 6
+    # Trains each task that has a live model again this often, giving a shadow model. By default, never.
+    retrain_days: Annotated[float, Meta(gt=0)] | None = None
+
+
 class Settings(Section, frozen=True, kw_only=True):
     format: Literal[1] = 1
     kind: Kind = "production"
     language: str = "en"
     http: Http
+    audit: Audit = Audit()
+    monitoring: Monitoring = Monitoring()
     authorities: dict[str, str] = {}
     feeds: dict[str, Feed] = {}
     sources: dict[str, FhirSource] = {}
@@ -108,6 +127,7 @@ def load_settings(folder: Path) -> Settings:
     return replace(
         settings,
         http=replace(settings.http, tls=settings.http.tls and settings.http.tls.within(folder)),
+        audit=rooted(settings.audit, folder),
         feeds={name: feed.within(folder) for name, feed in settings.feeds.items()},
         sources={name: rooted(source, folder) for name, source in settings.sources.items()},
         destinations={

@@ -113,7 +113,7 @@ models = Table(
     metadata,
     *_key(version=Text),
     *_required(task=Text, mode=Text, created_at=Time, manifest=JSON, definition=JSON),
-    Index("models_in_use", "task", "mode", unique=True, postgresql_where=text("mode <> 'retired'")),
+    Index("models_in_use", "task", "mode", unique=True, postgresql_where=text("mode IN ('shadow', 'live')")),
 )
 
 model_files = Table(
@@ -122,6 +122,18 @@ model_files = Table(
     Column("version", ForeignKey(models.c.version), primary_key=True),
     *_key(name=Text, part=Integer),
     *_required(data=LargeBinary),
+)
+
+pauses = Table("pauses", metadata, *_key(task=Text))
+
+# Figures about groups of patients, with nothing about any one.
+reports = Table(
+    "reports",
+    metadata,
+    _serial(),
+    *_required(created_at=Time, kind=Text, task=Text, body=JSON),
+    Column("model_version", Text),
+    Index("reports_model", "model_version", "id"),
 )
 
 assessments = Table(
@@ -162,6 +174,7 @@ entries = Table(
     *_required(summary=JSON, detail_hash=LargeBinary, hash=LargeBinary),
     Index("entries_time", "logged_at"),
     Index("entries_assessment", "assessment", postgresql_where=text("kind = 'prediction'")),
+    Index("entries_model", "model_version", "kind"),
     Index("entries_prediction", "prediction", postgresql_where=text("prediction IS NOT NULL")),
     schema="log",
 )

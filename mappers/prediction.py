@@ -50,6 +50,15 @@ class Risk(Struct, frozen=True, kw_only=True):
         return round(probability * 100, 2) if scale == "percent" else round(probability, 4)
 
 
+class Factor(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An input that moved the leading outcome's probability: a lab, or else a phrase of the text."""
+
+    item: str | None = None
+    text: str | None = None
+    # The probability less what it would be without this input.
+    change: float
+
+
 class Prediction(Struct, frozen=True, kw_only=True):
     """One statement about one episode. All statements about it share `assessment`."""
 
@@ -79,6 +88,12 @@ class Prediction(Struct, frozen=True, kw_only=True):
     streams: Streams = Streams()
     # The model's inputs that had no value.
     missing: tuple[str, ...] = ()
+    # Those whose value was older than the task likes.
+    stale: tuple[str, ...] = ()
+    # What a clinician calls each input that has a value.
+    names: dict[str, str] = {}
+    # The largest change first.
+    factors: tuple[Factor, ...] = ()
     # The arithmetic that the encoder ran in, and the tokens past the model's limit.
     precision: str = ""
     omitted_tokens: int = 0

@@ -55,6 +55,8 @@ class LabPolicy(Section, frozen=True, kw_only=True):
     items: tuple[str, ...] = ()
     demographics: tuple[Literal["age", "sex"], ...] = ("age", "sex")
     lookback_hours: Hours = 24
+    # A result says which of its values were older than this.
+    stale_hours: Hours = 24
     pick: Pick = "last"
     pick_by_item: dict[str, Pick] = {}
     outliers: Literal["drop", "clip"] = "drop"
@@ -152,6 +154,17 @@ class Presentation(Section, frozen=True, kw_only=True):
         return max(reached, key=lambda band: band.from_probability).name if reached else None
 
 
+class Gates(Section, frozen=True, kw_only=True):
+    """What a model must have shown, on patients that it was not trained on, before it goes live."""
+
+    # Of the outcome and of its absence, or of the commonest class and of the rest.
+    min_events: Count = 100
+    # The lower end of AUROC's 95% interval.
+    min_auroc: Annotated[float, Meta(ge=0, le=1)] = 0.7
+    max_calibration_error: Annotated[float, Meta(ge=0, le=1)] = 0.1
+    min_shadow_days: Annotated[float, Meta(ge=0)] = 14
+
+
 class Task(Section, frozen=True, kw_only=True):
     format: Literal[1] = 1
     # The file's name without ".toml".
@@ -168,3 +181,4 @@ class Task(Section, frozen=True, kw_only=True):
     outcome: Outcome
     model: ModelChoice = ModelChoice()
     result: Presentation = Presentation()
+    gates: Gates = Gates()

@@ -14,7 +14,7 @@ from chartrisk.cli.output import print_json
 
 commands = typer.Typer()
 
-Role = Literal["listener", "web", "poller", "mapper", "scorer", "sender"]
+Role = Literal["listener", "web", "poller", "mapper", "scorer", "sender", "steward"]
 
 
 @commands.command()

@@ -16,6 +16,7 @@ Ready = Callable[[dict[str, str]], None]
 _SENDS_AT_ONCE = 4
 # When the cores are all busy, a sender's wait for its ACK comes before work that is safely queued.
 _BEHIND_ACKNOWLEDGEMENTS = 10
+_BEHIND_EVERYTHING = 15
 
 
 def listener(site: Site, database: Database, stop: threading.Event, ready: Ready) -> None:
@@ -87,7 +88,21 @@ def sender(site: Site, database: Database, stop: threading.Event, ready: Ready) 
         run_jobs(jobs, database.urls["engine"], stop)
 
 
-ROLES = {role.__name__: role for role in (listener, web, poller, mapper, scorer, sender)}
+def steward(site: Site, database: Database, stop: threading.Event, ready: Ready) -> None:
+    from chartrisk.audit.jobs import audit_jobs
+    from chartrisk.etl.scheduler import run_jobs
+    from chartrisk.monitoring.jobs import monitoring_jobs
+
+    os.nice(_BEHIND_EVERYTHING)
+    ready({})
+    run_jobs(
+        [*audit_jobs(site, database.engine), *monitoring_jobs(site, database.engine, stop)],
+        database.urls["engine"],
+        stop,
+    )
+
+
+ROLES = {role.__name__: role for role in (listener, web, poller, mapper, scorer, sender, steward)}
 
 
 def roles_needed(site: Site) -> list[str]:

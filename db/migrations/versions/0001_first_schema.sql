@@ -86,12 +86,12 @@ CREATE INDEX patients_with_problems ON engine.patients (identifier_id) WHERE pro
 CREATE TABLE engine.models (
     version text PRIMARY KEY,
     task text NOT NULL,
-    mode text NOT NULL CHECK (mode IN ('shadow', 'live', 'retired')),
+    mode text NOT NULL CHECK (mode IN ('shadow', 'live', 'retired', 'recalled')),
     created_at timestamptz NOT NULL DEFAULT now(),
     manifest json NOT NULL,
     definition json NOT NULL
 );
-CREATE UNIQUE INDEX models_in_use ON engine.models (task, mode) WHERE mode <> 'retired';
+CREATE UNIQUE INDEX models_in_use ON engine.models (task, mode) WHERE mode IN ('shadow', 'live');
 
 CREATE TABLE engine.model_files (
     version text NOT NULL REFERENCES engine.models,
@@ -102,6 +102,18 @@ CREATE TABLE engine.model_files (
 );
 -- Weights do not compress, and trying is slow.
 ALTER TABLE engine.model_files ALTER data SET STORAGE EXTERNAL;
+
+CREATE TABLE engine.pauses (task text PRIMARY KEY);
+
+CREATE TABLE engine.reports (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    kind text NOT NULL CHECK (kind IN ('evaluation', 'monitoring')),
+    task text NOT NULL,
+    model_version text,
+    body json NOT NULL
+);
+CREATE INDEX reports_model ON engine.reports (model_version, id);
 
 CREATE TABLE engine.assessments (
     id uuid PRIMARY KEY,
@@ -125,6 +137,7 @@ CREATE TABLE log.entries (
 );
 CREATE INDEX entries_time ON log.entries (logged_at);
 CREATE INDEX entries_assessment ON log.entries (assessment) WHERE kind = 'prediction';
+CREATE INDEX entries_model ON log.entries (model_version, kind);
 CREATE INDEX entries_prediction ON log.entries (prediction) WHERE prediction IS NOT NULL;
 
 CREATE TABLE log.details (
@@ -246,6 +259,14 @@ COMMENT ON COLUMN audit.prediction_inputs.kind IS
     'coded, extracted (from a note), demographic, text, given (by another task) or missing';
 COMMENT ON COLUMN audit.prediction_inputs.item IS 'The catalogue''s key, or a passage''s section';
 
+CREATE VIEW audit.prediction_factors AS
+SELECT d.seq AS prediction_id, f.rank, f.value ->> 'item' AS item, f.value ->> 'text' AS text,
+    (f.value ->> 'change')::double precision AS change
+FROM log.details d, json_array_elements(d.body -> 'factors') WITH ORDINALITY AS f (value, rank);
+COMMENT ON VIEW audit.prediction_factors IS 'The labs and phrases that moved each prediction most';
+COMMENT ON COLUMN audit.prediction_factors.item IS 'The catalogue''s key, or NULL for a phrase';
+COMMENT ON COLUMN audit.prediction_factors.change IS 'The probability less what it would be without this input';
+
 CREATE VIEW audit.deliveries AS
 SELECT e.seq AS delivery_id, e.logged_at, e.prediction AS prediction_id, e.task,
     e.summary ->> 'destination' AS destination, e.action AS outcome, e.summary ->> 'reason' AS reason,
@@ -259,10 +280,14 @@ COMMENT ON COLUMN audit.deliveries.scale IS 'percent or fraction, as the probabi
 
 CREATE VIEW audit.model_events AS
 SELECT e.seq AS event_id, e.logged_at, e.task, e.model_version, e.action AS event,
-    e.summary ->> 'actor' AS actor, d.body ->> 'reason' AS reason
+    e.summary ->> 'actor' AS actor, d.body ->> 'reason' AS reason, e.summary -> 'evidence' AS evidence
 FROM log.entries e LEFT JOIN log.details d USING (seq)
 WHERE e.kind = 'model_event';
-COMMENT ON VIEW audit.model_events IS 'Each time a model was trained, promoted or retired, and by whom';
+COMMENT ON VIEW audit.model_events IS 'Each time a model or its task changed state, and by whom';
+
+COMMENT ON COLUMN audit.model_events.event IS
+    'trained, imported, promoted, promoted_by_override, rolled_back, retired, recalled, paused or resumed';
+COMMENT ON COLUMN audit.model_events.evidence IS 'For a promotion, each gate with what was found';
 
 CREATE VIEW audit.access AS SELECT accessed_at, actor, action, target FROM log.access;
 COMMENT ON VIEW audit.access IS 'Views of stored patient data through chartrisk. Direct SQL is not recorded';
@@ -290,7 +315,7 @@ BEGIN
         GRANT UPDATE (chart) ON engine.identifiers TO chartrisk_engine;
         GRANT UPDATE (mode) ON engine.models TO chartrisk_engine;
         GRANT UPDATE, DELETE ON engine.fetches, engine.cursors, engine.rescores, engine.patients,
-            engine.assessments, engine.outbox, engine.placements TO chartrisk_engine;
+            engine.assessments, engine.outbox, engine.placements, engine.pauses TO chartrisk_engine;
     END IF;
     IF to_regrole('chartrisk_auditor') IS NOT NULL THEN
         GRANT USAGE ON SCHEMA audit TO chartrisk_auditor;

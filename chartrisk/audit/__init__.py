@@ -1,0 +1,1 @@
+"""The auditor's side: anchors, reproduction, export and retention."""

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, insert, select, text
 from sqlalchemy.dialects.postgresql import insert as upsert
 
 from db.connection import Channel, driver, notify
-from db.tables import assessments, identifiers, patients, rescores
+from db.tables import assessments, entries, identifiers, patients, rescores
 from mappers.chart.census import Presence
 from mappers.facts import Identifier
 from mappers.prediction import Standing, Subject
@@ -38,6 +38,16 @@ def queue_recent_patients(connection: Connection) -> None:
     """For a change of model, which concerns every window that may be open."""
     recent = select(patients.c.identifier_id, func.now()).where(patients.c.present_until > func.now())
     connection.execute(insert(rescores).from_select(["identifier_id", "due_at"], recent))
+    notify(connection, Channel.RESCORE)
+
+
+def queue_results_of(connection: Connection, version: str) -> None:
+    """Every chart on which that model has said something."""
+    said = select(entries.c.assessment).where(
+        entries.c.model_version == version, entries.c.kind == "prediction"
+    )
+    charts = select(assessments.c.identifier_id, func.now()).where(assessments.c.id.in_(said))
+    connection.execute(insert(rescores).from_select(["identifier_id", "due_at"], charts))
     notify(connection, Channel.RESCORE)
 
 

@@ -181,4 +181,14 @@ class Merge(Fact, frozen=True, kw_only=True, tag="merge"):
     undone: bool = False
 
 
-AnyFact = Patient | Encounter | Lab | Culture | Note | Diagnosis | Order | Merge
+class Label(Fact, frozen=True, kw_only=True, tag="label"):
+    """An outcome that the feeds lack, given by the site. It outranks the task's rules."""
+
+    task: str
+    # The keys of the classes that happened. None takes an earlier label back.
+    classes: tuple[str, ...] | None
+    # The stay's arrival.
+    observed_at: datetime
+
+
+AnyFact = Patient | Encounter | Lab | Culture | Note | Diagnosis | Order | Merge | Label

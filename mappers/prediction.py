@@ -90,7 +90,7 @@ class Prediction(Struct, frozen=True, kw_only=True):
     missing: tuple[str, ...] = ()
     # Those whose value was older than the task likes.
     stale: tuple[str, ...] = ()
-    # What a clinician calls each input that has a value.
+    # What a clinician calls each lab.
     names: dict[str, str] = {}
     # The largest change first.
     factors: tuple[Factor, ...] = ()
@@ -107,6 +107,8 @@ class Standing(Struct, frozen=True, kw_only=True):
     # Of the inputs together, and of each fact among them.
     digest: str = ""
     basis: tuple[str, ...] = ()
+    # The models whose numbers stand on a chart where results accumulate.
+    versions: tuple[str, ...] = ()
 
     @property
     def has_number(self) -> bool:

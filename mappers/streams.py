@@ -48,6 +48,11 @@ class Streams(Struct, frozen=True, kw_only=True):
     def text(self) -> str:
         return "\n".join(passage.text for passage in self.passages)
 
+    @property
+    def origins(self) -> list[Origin]:
+        inputs: list[LabValue | Passage] = [*self.labs.values(), *self.passages]
+        return [one.origin for one in inputs if one.origin]
+
 
 class Example(Struct, frozen=True, kw_only=True):
     """Streams with their outcome, for training."""

@@ -13,6 +13,7 @@ LABS = {
     "temperature": ("8310-5", "Cel"),
     "hemoglobin": ("718-7", "g/L"),
     "creatinine": ("14682-9", "umol/L"),
+    "platelets": ("777-3", "10*9/L"),
 }
 _CONTROL_IDS = itertools.count(1)
 

@@ -7,7 +7,19 @@ from typing import Annotated
 
 import typer
 
-from chartrisk.cli import database, fhir, files, inspect, messages, models, patients, site, training
+from chartrisk.cli import (
+    database,
+    evaluate,
+    fhir,
+    files,
+    inspect,
+    messages,
+    models,
+    outcomes,
+    patients,
+    site,
+    training,
+)
 from chartrisk.cli.options import SiteOption, choose_site
 from mappers.errors import ChartriskError, SettingsError
 
@@ -19,7 +31,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (site, files, inspect, training, models, messages, patients, fhir, database):
+for module in (
+    site,
+    files,
+    inspect,
+    training,
+    evaluate,
+    outcomes,
+    models,
+    messages,
+    patients,
+    fhir,
+    database,
+):
     app.add_typer(module.commands)
 
 

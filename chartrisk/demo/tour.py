@@ -19,13 +19,16 @@ from chartrisk.database import Database, open_database
 from chartrisk.demo.cohort import Cohort
 from chartrisk.etl.importing import Importer, map_pending
 from chartrisk.etl.training import gather_examples, train_task
-from chartrisk.promotion import promote_model
+from chartrisk.registry.changes import promote
+from chartrisk.registry.gates import gates_of
+from chartrisk.registry.lookup import find_model
 from chartrisk.serving.roles import roles_needed
 from chartrisk.serving.supervisor import supervised
 from chartrisk.site import Site, create_site
 from connectors.mllp.client import Client
 from db import backlog
 from db.connection import make_engine
+from db.models import Change
 from inference.design import SCRATCH
 from inference.families import FAMILIES
 from mappers.errors import ChartriskError, SettingsError
@@ -118,7 +121,8 @@ def _train_all(site: Site, engine: Engine, seed: int) -> None:
                 progress=progress,
             )
         with engine.begin() as connection:
-            promote_model(connection, site, bundle.version, actor(), "the demo")
+            gates = gates_of(connection, site, find_model(connection, bundle.version))
+            promote(connection, site, bundle.version, gates, Change(actor(), "the demo"), override=True)
         print(f"{task.name}: {task.model.family} on {len(found)} stays, live as {bundle.version}", flush=True)
 
 

@@ -12,7 +12,7 @@ from chartrisk.site import Site
 from db import models
 from inference.bundle import Bundle, Manifest
 from mappers.episodes.builder import Definition, StreamBuilder
-from mappers.episodes.decisions import Model
+from mappers.episodes.drafts import Model
 from mappers.errors import ChartriskError
 
 if TYPE_CHECKING:

@@ -18,7 +18,8 @@ from db.connection import clock
 from db.log.events import log_predictions
 from mappers.chart.census import census
 from mappers.chart.resolve import Chart, resolve
-from mappers.episodes.decisions import Lane, Model, decide, with_risks
+from mappers.episodes.decisions import Lane, decide
+from mappers.episodes.drafts import Model, with_risks
 from mappers.episodes.window import next_change, open_span
 from mappers.errors import ChartriskError
 from mappers.prediction import Mode, Standing
@@ -97,6 +98,7 @@ class ChartScorer:
             for standing in own:
                 standings[standing.prediction.task, standing.prediction.mode][chart_id].append(standing)
         in_use = models.versions_in_use(connection)
+        recalled, paused = models.recalled_versions(connection), models.paused_tasks(connection)
         current = {key: self._registry.model(version) for key, version in in_use.items()}
 
         changes: list[Standing] = []
@@ -104,8 +106,15 @@ class ChartScorer:
         for key in sorted({*current, *standings}, key=lambda key: (bool(self._leader(key, current)), key)):
             model = current.get(key)
             outage, look_again = self._outage(connection, model, now)
+            if key[0] in paused and key[1] == "live":
+                outage = "the task is paused"
             lane = Lane(
-                mode=key[1], model=model, model_by_version=self._registry.model, outage=outage, new_id=uuid4
+                mode=key[1],
+                model=model,
+                model_by_version=self._registry.model,
+                outage=outage,
+                recalled=recalled,
+                new_id=uuid4,
             )
             leader = self._leader(key, current)
             changes += self._score_lane(charts, lane, standings[key], standings[leader] if leader else {})

@@ -66,7 +66,13 @@ def log_delivery(
 
 
 def log_model_event(
-    connection: Connection, event: str, task: str, version: str, actor: str, reason: str
+    connection: Connection,
+    event: str,
+    task: str,
+    version: str,
+    actor: str,
+    reason: str,
+    evidence: object = None,
 ) -> None:
     # A reason is free text, so it lies with the details.
     entry = Entry(
@@ -74,7 +80,7 @@ def log_model_event(
         action=event,
         task=task,
         model_version=version,
-        summary={"actor": actor},
+        summary={"actor": actor, "evidence": evidence},
         detail={"reason": reason},
     )
     append(connection, [entry])

@@ -1,34 +1,18 @@
 """What to say next about a chart: a new number, an amendment, an abstention, a withdrawal, or nothing."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from hashlib import blake2b
 from uuid import UUID
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mappers.chart.census import subject_of
 from mappers.chart.resolve import Chart, Stay
-from mappers.episodes.builder import StreamBuilder
-from mappers.episodes.window import DAYS_A_YEAR, Span, after, age_in_days, exclusion, open_span, spans
-from mappers.facts import Lab, Note
-from mappers.prediction import Action, Mode, Prediction, Risk, Standing
+from mappers.episodes import fingerprints
+from mappers.episodes.drafts import Model, Occasion, draft
+from mappers.episodes.window import DAYS_A_YEAR, Span, age_in_days, exclusion, open_span, spans
+from mappers.prediction import Action, Mode, Standing
 from mappers.streams import Streams
-from mappers.task import Presentation
-
-
-class Model(Struct, frozen=True, kw_only=True):
-    """What deciding needs to know of a trained model."""
-
-    version: str
-    family: str
-    synthetic: bool
-    # The youngest and oldest, in years, that it may score.
-    ages: tuple[float, float]
-    builder: StreamBuilder
-    presentation: Presentation
 
 
 class Lane(Struct, frozen=True, kw_only=True):
@@ -40,6 +24,7 @@ class Lane(Struct, frozen=True, kw_only=True):
     model_by_version: Callable[[str], Model]
     # Why no new number may be given just now, such as a quiet feed.
     outage: str | None = None
+    recalled: frozenset[str] = frozenset()
     new_id: Callable[[], UUID]
 
 
@@ -84,86 +69,67 @@ def _decide_stay(
     stay: Stay, now: datetime, lane: Lane, earlier: Standing | None, leader: Standing | None
 ) -> Standing | None:
     numbered = earlier if earlier and earlier.has_number else None
-    model = lane.model
-    span = open_span(model.builder.task, stay, now) if model else None
-    is_open = span is not None
-    moment = now
-    if model is None or span is None:
-        # A closed window gets no new result, but the one it has is kept true, by the model that made it.
-        if numbered is None:
-            return None
-        model = lane.model_by_version(numbered.prediction.model_version)
-        moment = numbered.prediction.moment
-        span = next(
-            (one for one in reversed(spans(model.builder.task, stay)) if one.opens_at <= moment), None
-        )
-        if span is None:
-            return _withdrawal(numbered, "the moment of the result is no longer inside a window", now)
-        moment = min(moment, span.closes_at)
-
-    task = model.builder.task
+    occasion = _occasion(stay, now, lane, numbered)
+    if not isinstance(occasion, Occasion):
+        return _withdrawal(numbered, occasion, now) if numbered and occasion else None
+    model, span = occasion.model, occasion.span
     given = (leader.prediction.risks[0].name,) if leader and leader.has_number else ()
-    streams = model.builder.streams(stay, span, moment, given)
-    if reason := exclusion(task, stay, span, moment, streams):
+    streams = model.builder.streams(stay, span, occasion.moment, given)
+    if reason := exclusion(model.builder.task, stay, span, occasion.moment, streams):
         return numbered and _withdrawal(numbered, reason, now)
     reason = model.builder.shortfall(stay, streams) or _beyond_model(model, stay, span, given)
-    reason = reason or (lane.outage if is_open else None)
+    reason = reason or (lane.outage if occasion.is_open else None)
     if reason and numbered:
         return _withdrawal(numbered, reason, now)
     if reason and earlier and earlier.prediction.reason == reason:
         return None
-    digest = _digest(model, stay, span, streams)
-    if numbered and numbered.digest == digest:
-        return None
 
+    digest = fingerprints.of_inputs(model.version, stay, span, streams)
     action: Action = "abstained" if reason else "scored"
-    if numbered and not (is_open and set(numbered.basis) <= _fingerprints(stay, numbered.basis)):
-        action = "amended"
-    origins = _origins(streams)
-    prediction = Prediction(
+    versions = {model.version}
+    if numbered:
+        recalled = not lane.recalled.isdisjoint(numbered.versions)
+        if numbered.digest == digest and not recalled:
+            return None
+        if recalled or not occasion.is_open or not fingerprints.still_stand(numbered.basis, stay):
+            action = "amended"
+        else:
+            versions.update(numbered.versions)
+    prediction = draft(
+        occasion,
+        stay,
+        streams,
         assessment=earlier.prediction.assessment if earlier else lane.new_id(),
         revision=earlier.prediction.revision + 1 if earlier else 1,
-        action=action,
         mode=lane.mode,
-        task=task.name,
-        title=task.title,
-        intended_use=task.intended_use,
-        code=model.presentation.code,
-        shape=task.outcome.shape,
-        model_version=model.version,
-        model_family=model.family,
-        synthetic=model.synthetic,
-        subject=subject_of(stay.person, stay),
-        moment=moment,
         known_at=now,
-        expires_at=after(moment, model.presentation.valid_hours),
-        data_as_of=max((observed_at for _, observed_at in origins), default=None),
-        reason=reason,
-        streams=streams,
-        missing=tuple(key for key in model.builder.definition.inputs if key not in streams.labs),
     )
-    used = [fact for fact in _inputs(stay) if (fact.key, fact.observed_at) in origins]
-    basis = (_demographics(stay), *map(_fingerprint, used))
-    return Standing(prediction=prediction, visit=stay.visit.names[0], digest=digest, basis=basis)
+    return Standing(
+        prediction=replace(prediction, action=action, reason=reason),
+        visit=stay.visit.names[0],
+        digest=digest,
+        basis=fingerprints.of_basis(stay, streams),
+        versions=tuple(sorted(versions)),
+    )
 
 
-def with_risks(
-    standing: Standing, model: Model, probabilities: Mapping[str, float], precision: str, omitted_tokens: int
-) -> Standing:
-    risks = [
-        Risk(
-            key=outcome.key,
-            name=outcome.name,
-            codings=outcome.codings,
-            probability=probabilities[outcome.key],
-            band=model.presentation.band(probabilities[outcome.key]),
-        )
-        for outcome in model.builder.task.outcome.classes
-        if outcome.key in probabilities
-    ]
-    ranked = tuple(sorted(risks, key=lambda risk: -risk.probability))
-    scored = replace(standing.prediction, risks=ranked, precision=precision, omitted_tokens=omitted_tokens)
-    return replace(standing, prediction=scored)
+def _occasion(stay: Stay, now: datetime, lane: Lane, numbered: Standing | None) -> Occasion | str | None:
+    """Which model scores the stay at which moment; or why its number must go; or None for neither."""
+    if lane.model and (span := open_span(lane.model.builder.task, stay, now)):
+        return Occasion(model=lane.model, span=span, moment=now, is_open=True)
+    if numbered is None:
+        return None
+    # A closed window gets no new result, but the one it has is kept true, by the model that made it.
+    version, moment = numbered.prediction.model_version, numbered.prediction.moment
+    if version in lane.recalled:
+        return "the model was recalled"
+    model = lane.model_by_version(version)
+    span = next((one for one in reversed(spans(model.builder.task, stay)) if one.opens_at <= moment), None)
+    if span is None:
+        return "the moment of the result is no longer inside a window"
+    if span.holds(now):
+        return "the model is no longer in use"
+    return Occasion(model=model, span=span, moment=min(moment, span.closes_at), is_open=False)
 
 
 def _beyond_model(model: Model, stay: Stay, span: Span, given: tuple[str, ...]) -> str | None:
@@ -186,46 +152,8 @@ def _withdrawal(earlier: Standing, reason: str, now: datetime) -> Standing:
         reason=reason,
         streams=Streams(),
         missing=(),
+        stale=(),
+        names={},
+        factors=(),
     )
     return Standing(prediction=prediction, visit=earlier.visit)
-
-
-def _origins(streams: Streams) -> set[tuple[str, datetime]]:
-    origins = [value.origin for value in streams.labs.values()] + [
-        passage.origin for passage in streams.passages
-    ]
-    return {(origin.key, origin.observed_at) for origin in origins if origin}
-
-
-def _digest(model: Model, stay: Stay, span: Span, streams: Streams) -> str:
-    """Equal for equal inputs, whichever message brought them. A new measurement of the same value differs."""
-    labs = [
-        (key, lab.value, lab.origin.observed_at.timestamp() if lab.origin else None)
-        for key, lab in streams.labs.items()
-    ]
-    subject = (stay.person.identity.identifiers[0], stay.person.birth_date)
-    return _hash((model.version, subject, span.anchor.timestamp(), labs, streams.text, streams.given))
-
-
-def _inputs(stay: Stay) -> list[Lab | Note]:
-    return [*stay.labs, *stay.notes]
-
-
-def _fingerprints(stay: Stay, basis: Sequence[str]) -> set[str]:
-    """Hashes only the facts of the basis' times, since a long stay has tens of thousands."""
-    times = {fingerprint.partition(" ")[0] for fingerprint in basis}
-    current = (fact for fact in _inputs(stay) if str(fact.observed_at.timestamp()) in times)
-    return {_demographics(stay), *map(_fingerprint, current)}
-
-
-def _fingerprint(fact: Lab | Note) -> str:
-    content = (fact.item, fact.value) if isinstance(fact, Lab) else fact.text
-    return f"{fact.observed_at.timestamp()} {_hash((fact.key, content))}"
-
-
-def _demographics(stay: Stay) -> str:
-    return _hash((stay.person.birth_date, stay.person.sex))
-
-
-def _hash(value: object) -> str:
-    return blake2b(msgspec.json.encode(value), digest_size=12).hexdigest()

@@ -30,7 +30,7 @@ def examples(
             yield stay.person.identity.held
         elif not windows:
             yield "the window never opened"
-        elif (happened := labels(task.outcome, stay, windows[0], now)) is None:
+        elif (happened := labels(task, stay, windows[0], now)) is None:
             yield "the outcome is not known"
         elif (given := _given(leader, stay, now)) is None:
             yield "the outcome of the task that it follows is not known"
@@ -42,7 +42,7 @@ def _given(leader: Task | None, stay: Stay, now: datetime) -> tuple[str, ...] | 
     if leader is None:
         return ()
     windows = spans(leader, stay)
-    happened = labels(leader.outcome, stay, windows[0], now) if windows else None
+    happened = labels(leader, stay, windows[0], now) if windows else None
     return (
         None if happened is None else tuple(one.name for one in leader.outcome.classes if one.key in happened)
     )

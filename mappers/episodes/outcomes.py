@@ -5,11 +5,15 @@ from datetime import datetime
 from mappers.chart.resolve import Stay
 from mappers.episodes.window import Span, after, matches, matching_prefix
 from mappers.facts import Culture
-from mappers.task import Outcome, OutcomeClass
+from mappers.task import OutcomeClass, Task
 
 
-def labels(outcome: Outcome, stay: Stay, span: Span, now: datetime) -> tuple[str, ...] | None:
+def labels(task: Task, stay: Stay, span: Span, now: datetime) -> tuple[str, ...] | None:
     """The keys of the classes that happened, or None while that cannot be known."""
+    for given in reversed(stay.labels):
+        if given.task == task.name and given.classes is not None:
+            return given.classes
+    outcome = task.outcome
     horizon = None if outcome.horizon_hours is None else after(span.anchor, outcome.horizon_hours)
     over_at = min(filter(None, (stay.ended_at, horizon)), default=None)
     if over_at is None or after(over_at, outcome.settle_hours) > now:

@@ -6,12 +6,12 @@ from typing import Literal
 from mappers.chart.visits import is_external_name
 from mappers.errors import ChartriskError
 from mappers.facts import Identifier
-from mappers.fhir.outgoing.narrative import finding, summary
 from mappers.hl7.er7 import NULL, STANDARD
 from mappers.hl7.times import format_time
 from mappers.identifiers import Authorities, is_resource_identifier
 from mappers.prediction import APPLICATION, Prediction
 from mappers.task import Coding
+from mappers.wording import finding, summary
 
 Scale = Literal["percent", "fraction"]
 

@@ -34,6 +34,11 @@ diagnoses = ["J15.7"]
 [model]
 family = "logistic"
 options = { members = 1 }
+[gates]
+min_events = 0
+min_auroc = 0
+max_calibration_error = 1
+min_shadow_days = 0
 [result]
 bands = [{ name = "low", from_probability = 0 }, { name = "raised", from_probability = 0.5 }]
 """

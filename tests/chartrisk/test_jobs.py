@@ -139,7 +139,10 @@ def test_a_model_trained_on_synthetic_data_goes_live_only_in_a_demo_site(trained
     trained.edit('kind = "production"', 'kind = "demo"')
     trained.run("train", "fever")
     trained.edit('kind = "demo"', 'kind = "test"')
-    assert "synthetic" in trained.run("models", "promote", "fever", status=1).stderr
+    assert (
+        "synthetic"
+        in trained.run("models", "promote", "fever", "--override", "--reason", "a test", status=1).stderr
+    )
 
 
 def test_a_later_edit_of_the_task_file_does_not_change_a_models_inputs(trained):

@@ -91,7 +91,7 @@ def test_real_visits_score_as_they_do_offline_and_reach_only_the_right_charts(sh
         == 0
     )
     site.run("train", "ktas")
-    site.run("models", "promote", "ktas")
+    site.run("models", "promote", "ktas", "--override", "--reason", "a test")
 
     arrival = datetime.now(UTC).replace(microsecond=0) - timedelta(minutes=10)
     visits = [Visit(number, row, arrival) for number, row in enumerate(rows[TRAINED_ON:], TRAINED_ON)]

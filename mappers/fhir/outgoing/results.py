@@ -10,9 +10,10 @@ from mappers.fhir.outgoing.elements import (
     our_identifier,
     present,
 )
-from mappers.fhir.outgoing.narrative import clock_time, finding, narrative, rationale, summary
+from mappers.fhir.outgoing.narrative import narrative
 from mappers.prediction import Prediction, Risk
 from mappers.streams import Origin
+from mappers.wording import clock_time, finding, rationale, summary
 
 _STATUSES = {"scored": "final", "amended": "amended"}
 _SURVEY = {"system": "http://terminology.hl7.org/CodeSystem/observation-category", "code": "survey"}
@@ -33,7 +34,7 @@ def risk_assessment(prediction: Prediction, placing: Placing) -> Json:
             "probabilityDecimal": risk.on_scale(placing.scale),
             "qualitativeRisk": _band(risk),
             "whenPeriod": dict(period),
-            "rationale": f"{finding(risk)}. {reasoning}",
+            "rationale": line(f"{finding(risk)}. {reasoning}" if risk is risks[0] else finding(risk)),
         }
         for risk in risks
     ]
@@ -90,7 +91,7 @@ def _shared(prediction: Prediction, placing: Placing) -> Json:
         "subject": {"reference": placing.patient},
         "encounter": {"reference": placing.encounter} if placing.encounter else None,
         "method": our_concept("model-family", prediction.model_family, method),
-        "note": [{"text": summary(prediction, risks, placing.zone)}],
+        "note": [{"text": line(summary(prediction, risks, placing.zone))}],
     }
 
 

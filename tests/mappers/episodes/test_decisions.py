@@ -2,7 +2,8 @@ from uuid import uuid4
 
 import pytest
 
-from mappers.episodes.decisions import Lane, Model, decide, with_risks
+from mappers.episodes.decisions import Lane, decide
+from mappers.episodes.drafts import Model, with_risks
 from mappers.episodes.window import next_change
 from mappers.task import Presentation
 from tests.hospital import Child
@@ -26,20 +27,29 @@ class Ward:
             )
             for version in ("v1", "v2")
         }
-        self.version, self.outage = "v1", None
+        self.version, self.outage, self.recalled = "v1", None, frozenset()
         self.messages, self.standings = [], {}
 
     def hears(self, minute, *messages):
         self.messages += messages
-        model = self.models[self.version]
+        model = self.models.get(self.version)
         lane = Lane(
-            mode="live", model=model, model_by_version=self.models.get, outage=self.outage, new_id=uuid4
+            mode="live",
+            model=model,
+            model_by_version=self.models.get,
+            outage=self.outage,
+            recalled=self.recalled,
+            new_id=uuid4,
         )
         changes = list(
             decide(chart_of(*self.messages, known_at=A.at(minute)), lane, list(self.standings.values()))
         )
         for change in changes:
-            scored = with_risks(change, model, {"sick": 0.5}, "fp32", 0) if change.has_number else change
+            scored = (
+                with_risks(change, self.models["v1"], {"sick": 0.5}, "fp32", 0)
+                if change.has_number
+                else change
+            )
             self.standings[change.prediction.assessment] = scored
         return [change.prediction for change in changes]
 
@@ -120,6 +130,33 @@ def test_a_merge_after_the_window_only_withdraws(ward):
 def test_a_new_model_scores_open_windows_again(ward):
     ward.version = "v2"
     assert [prediction.model_version for prediction in ward.hears(20)] == ["v2"]
+
+
+@pytest.mark.parametrize("minute", [20, 2000])
+def test_a_recalled_model_has_its_results_withdrawn_even_after_the_window(ward, minute):
+    ward.version, ward.recalled = None, frozenset({"v1"})
+    assert [(one.action, one.reason) for one in ward.hears(minute)] == [
+        ("withdrawn", "the model was recalled")
+    ]
+
+
+def test_a_recall_amends_a_later_models_result_once_so_that_a_flowsheet_loses_the_earlier_rows(ward):
+    ward.version = "v2"
+    assert ward.actions(20) == ["scored"]
+    ward.recalled = frozenset({"v1"})
+    assert (ward.actions(30), ward.actions(40)) == (["amended"], [])
+
+
+def test_with_no_model_left_an_open_windows_result_is_withdrawn_and_a_closed_ones_stays(ward):
+    ward.version = None
+    assert ward.actions(2000) == []
+    assert ward.actions(20) == ["withdrawn"]
+
+
+def test_a_prediction_says_which_inputs_are_missing_or_stale():
+    ward = Ward(labs={"items": ["crp", "wbc", "temperature"], "stale_hours": 1})
+    (prediction,) = ward.hears(100, A.admit(), A.labs(10, crp=50), A.labs(90, wbc=9))
+    assert (prediction.missing, prediction.stale) == (("temperature",), ("crp",))
 
 
 def test_too_little_input_is_logged_as_one_abstention_until_there_is_enough():

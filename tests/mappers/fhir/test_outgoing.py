@@ -62,7 +62,7 @@ def test_the_narrative_gives_percentage_recency_expiry_and_gaps_in_local_time(re
         assert "Test event: 12.3% (band: high)" in text
         assert "newest data is from 2024-03-01 08:15 EST" in text
         assert "Expires 2024-03-02 09:05 EST" in text
-        assert "Missing inputs: wbc." in text
+        assert "Missing inputs: Wbc." in text
         assert "synthetic" not in text
 
 

@@ -11,7 +11,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from chartrisk.toml_files import convert, read_toml, require_known
-from connectors.fhir.settings import FhirDestination, FhirSource, rooted
+from connectors.fhir.settings import FhirDestination, FhirSource, Secret, rooted
 from connectors.mllp.feed import Feed
 from connectors.mllp.sender import OruDestination
 from connectors.mllp.tls import ServerTls
@@ -57,11 +57,21 @@ class Monitoring(Section, frozen=True, kw_only=True):
     retrain_days: Annotated[float, Meta(gt=0)] | None = None
 
 
+class Alerts(Section, frozen=True, kw_only=True):
+    webhook: Secret | None = None
+    quiet_minutes: Interval = 60
+    queue_minutes: Interval = 5
+    destination_minutes: Interval = 5
+    check_seconds: Interval = 30
+    repeat_hours: Interval = 24
+
+
 class Settings(Section, frozen=True, kw_only=True):
     format: Literal[1] = 1
     kind: Kind = "production"
     language: str = "en"
     http: Http
+    alerts: Alerts = Alerts()
     audit: Audit = Audit()
     monitoring: Monitoring = Monitoring()
     authorities: dict[str, str] = {}
@@ -127,6 +137,7 @@ def load_settings(folder: Path) -> Settings:
     return replace(
         settings,
         http=replace(settings.http, tls=settings.http.tls and settings.http.tls.within(folder)),
+        alerts=rooted(settings.alerts, folder),
         audit=rooted(settings.audit, folder),
         feeds={name: feed.within(folder) for name, feed in settings.feeds.items()},
         sources={name: rooted(source, folder) for name, source in settings.sources.items()},

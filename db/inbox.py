@@ -196,8 +196,8 @@ def is_flooded(connection: Connection) -> bool:
 
 
 def last_heard_from(connection: Connection, source: str) -> datetime | None:
-    live = select(messages.c.received_at).where(messages.c.source == source, ~messages.c.imported)
-    heard: datetime | None = connection.scalar(live.order_by(messages.c.id.desc()).limit(1))
+    live = select(func.max(messages.c.received_at)).where(messages.c.source == source, ~messages.c.imported)
+    heard: datetime | None = connection.scalar(live)
     return heard
 
 

@@ -89,6 +89,7 @@ def sender(site: Site, database: Database, stop: threading.Event, ready: Ready) 
 
 
 def steward(site: Site, database: Database, stop: threading.Event, ready: Ready) -> None:
+    from chartrisk.alerts import Alerter
     from chartrisk.audit.jobs import audit_jobs
     from chartrisk.etl.scheduler import run_jobs
     from chartrisk.monitoring.jobs import monitoring_jobs
@@ -96,7 +97,11 @@ def steward(site: Site, database: Database, stop: threading.Event, ready: Ready)
     os.nice(_BEHIND_EVERYTHING)
     ready({})
     run_jobs(
-        [*audit_jobs(site, database.engine), *monitoring_jobs(site, database.engine, stop)],
+        [
+            Alerter(site.settings, database.engine).job(),
+            *audit_jobs(site, database.engine),
+            *monitoring_jobs(site, database.engine, stop),
+        ],
         database.urls["engine"],
         stop,
     )

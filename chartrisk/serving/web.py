@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 import structlog
 import uvicorn
@@ -10,38 +10,22 @@ from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 from sqlalchemy import Engine
 from starlette.requests import ClientDisconnect
 
 from chartrisk.logs import describe
+from chartrisk.serving.metrics import SiteMetrics
 from chartrisk.site import Site
 from connectors.fhir.incoming.hook import Notice, receive
 from connectors.fhir.rest.keys import jwks
 from connectors.fhir.settings import FhirDestination, FhirSource
-from db import backlog, inbox, sources
+from db import inbox, sources
 from db.connection import Lock, clock, lock
 from mappers.errors import SettingsError
 
 log = structlog.get_logger()
 
 _ISSUE_TYPES = {400: "invalid", 401: "login", 404: "not-found", 413: "too-long", 503: "transient"}
-
-
-class _Queues(Collector):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        with self._engine.connect() as connection:
-            depths, stuck = backlog.depths(connection), backlog.stuck(connection)
-        due = GaugeMetricFamily("chartrisk_queue_depth", "Work that is due", labels=["queue"])
-        for queue, depth in depths.items():
-            due.add_metric([queue], depth)
-        yield due
-        for name, count in stuck.items():
-            yield GaugeMetricFamily(f"chartrisk_{name}", name.replace("_", " ").capitalize(), count)
 
 
 def make_app(site: Site, engine: Engine) -> FastAPI:
@@ -74,7 +58,7 @@ def make_app(site: Site, engine: Engine) -> FastAPI:
 
     @app.get("/metrics")
     def metrics() -> Response:
-        return Response(generate_latest(_Queues(engine)), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(SiteMetrics(site, engine)), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/.well-known/jwks.json")
     def public_keys() -> Response:

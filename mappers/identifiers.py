@@ -23,9 +23,14 @@ class Authorities:
     def __init__(self, systems: Mapping[str, str]) -> None:
         self._systems = dict(systems)
         self._names = {system: name for name, system in systems.items()}
+        self._spellings = {name.casefold(): name for name in systems}
 
     def __contains__(self, authority: str) -> bool:
         return authority in self._systems
+
+    def spelled(self, authority: str) -> str:
+        """The site's own spelling, since one hospital's systems disagree on letter case."""
+        return authority if authority in self else self._spellings.get(authority.casefold(), authority)
 
     def named(self, system: str) -> str:
         """The authority under which an identifier of this system is filed."""

@@ -2,17 +2,22 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from time import monotonic
 
+import structlog
+
 from connectors.mllp.commits import Committer, Store
 from connectors.mllp.connection import GRACE_SECONDS, Connection
 from connectors.mllp.feed import Feed
 from connectors.mllp.intake import Intake
 from mappers.errors import SettingsError
+
+log = structlog.get_logger()
 
 HANDSHAKE_SECONDS = 10
 TICK_SECONDS = 0.2
@@ -62,6 +67,8 @@ async def _serve(intake: Intake, port: int, live: set[Connection]) -> asyncio.Se
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
         raise SettingsError(f'feed "{intake.name}" cannot listen on {host} port {port}: {cause}') from None
+    if context:
+        context.sslobject_class = _logging_handshakes(intake.name)
     # Accepted sockets inherit this.
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return await asyncio.get_running_loop().create_server(
@@ -71,6 +78,21 @@ async def _serve(intake: Intake, port: int, live: set[Connection]) -> asyncio.Se
         ssl=context,
         ssl_handshake_timeout=HANDSHAKE_SECONDS if context else None,
     )
+
+
+def _logging_handshakes(feed: str) -> type[ssl.SSLObject]:
+    """asyncio closes a connection whose handshake fails, and tells no one."""
+
+    class Logging(ssl.SSLObject):
+        def do_handshake(self) -> None:
+            try:
+                super().do_handshake()
+            except ssl.SSLError as error:
+                if error.errno == ssl.SSL_ERROR_SSL:
+                    log.warning("mllp_handshake_failed", feed=feed, reason=error.reason)
+                raise
+
+    return Logging
 
 
 async def _check_times(live: set[Connection]) -> None:

@@ -1,6 +1,7 @@
 """What a resolved chart says about each patient: when they are here, and what an operator should look at."""
 
-from datetime import datetime
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 
@@ -13,6 +14,8 @@ from mappers.prediction import Subject
 _HOURS_AFTER_DISCHARGE = 48
 _HOURS_OF_WALK_IN = 72
 _HOURS_OF_ADMISSION = 24 * 180
+# A sender's clock may be minutes ahead. More than this is a time zone.
+_FAR_AHEAD = timedelta(minutes=45)
 
 
 class Presence(Struct, frozen=True, kw_only=True):
@@ -37,22 +40,37 @@ def census(chart: Chart) -> list[Presence]:
     rows = []
     for person in chart.people:
         stay = max((stay for stay in chart.stays if stay.person is person), key=_until, default=None)
-        problems = [f"held: {person.identity.held}"] if person.identity.held else []
-        if doubted := person.doubted_messages:
-            problems.append(f"left out for another birth date: message {', '.join(map(str, doubted[-10:]))}")
         rows.append(
             Presence(
                 subject=subject_of(person, stay),
                 present_since=stay.arrived_at if stay else None,
                 present_until=_until(stay) if stay else None,
-                problems=tuple(problems),
+                problems=tuple(_problems(chart, person, stay)),
             )
         )
     return rows
 
 
+def _problems(chart: Chart, person: Person, stay: Stay | None) -> Iterator[str]:
+    """Why the patient gets no number, or one that lacks something which was sent."""
+    if person.identity.held:
+        yield f"held: {person.identity.held}"
+    if person.doubted_messages:
+        yield f"left out for another birth date: {_listed(person.doubted_messages)}"
+    if stay is None:
+        return
+    unplaced = [fact for owner, fact in chart.unplaced if owner is person]
+    if strays := {fact.message_id for fact in unplaced if stay.visit.covers(fact.observed_at)}:
+        yield f"left out for fitting no visit: {_listed(strays)}"
+    if stay.arrived_at - chart.known_at > _FAR_AHEAD:
+        yield "the arrival is in the future; check the feed's timezone"
+
+
+def _listed(messages: Iterable[int]) -> str:
+    return f"message {', '.join(map(str, sorted(messages)[-10:]))}"
+
+
 def _until(stay: Stay) -> datetime:
     if stay.ended_at:
         return after(stay.ended_at, _HOURS_AFTER_DISCHARGE)
-    admitted = any(kind == "inpatient" for _, kind in stay.visit.classes)
-    return after(stay.arrived_at, _HOURS_OF_ADMISSION if admitted else _HOURS_OF_WALK_IN)
+    return after(stay.arrived_at, _HOURS_OF_ADMISSION if stay.visit.admitted else _HOURS_OF_WALK_IN)

@@ -88,8 +88,9 @@ def _links(patients: Sequence[Patient]) -> set[tuple[Identifier, Identifier]]:
 def _record_number_first(names: Sequence[Identifier], patients: Sequence[Patient]) -> tuple[Identifier, ...]:
     newest_first = patients[::-1]
     preferred = sorted(newest_first, key=lambda fact: (not fact.registered, fact.reference is not None))
+    wanted = set(names)
     listed = [
-        name for patient in preferred for name in (patient.subject, *patient.identifiers) if name in names
+        name for patient in preferred for name in (patient.subject, *patient.identifiers) if name in wanted
     ]
     return tuple(sorted(dict.fromkeys([*listed, *sorted(names)]), key=is_resource_identifier))
 

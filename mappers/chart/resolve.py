@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from mappers.chart import versions
 from mappers.chart.identity import Identity, identities
-from mappers.chart.visits import Visit, VisitFinder, visits
+from mappers.chart.placing import VisitFinder
+from mappers.chart.results import current_results
+from mappers.chart.visits import Visit, visits
 from mappers.facts import (
     ALWAYS,
     AnyFact,
@@ -18,6 +20,7 @@ from mappers.facts import (
     Encounter,
     Identifier,
     Lab,
+    Label,
     Merge,
     Note,
     Order,
@@ -25,7 +28,7 @@ from mappers.facts import (
     Sex,
 )
 
-Clinical = TypeVar("Clinical", Lab, Culture, Note, Diagnosis, Order)
+Clinical = TypeVar("Clinical", Lab, Culture, Note, Diagnosis, Order, Label)
 
 
 class Person(Struct, frozen=True, kw_only=True):
@@ -49,6 +52,7 @@ class Stay(Struct, frozen=True, kw_only=True):
     notes: Sequence[Note] = ()
     diagnoses: Sequence[Diagnosis] = ()
     orders: Sequence[Order] = ()
+    labels: Sequence[Label] = ()
     # Each (item, value) that was reported and then corrected or retracted. A note may still quote it.
     taken_back: frozenset[tuple[str | None, float | None]] = frozenset()
 
@@ -81,7 +85,8 @@ def resolve(facts: Iterable[AnyFact], known_at: datetime) -> Chart:
         person = _person(identity, patients)
         people.append(person)
         if not _deleted(identity, patients):
-            own_stays, rest = _stays(person, [f for f in own if f.message_id not in person.doubted_messages])
+            doubted = set(person.doubted_messages)
+            own_stays, rest = _stays(person, [fact for fact in own if fact.message_id not in doubted])
             stays += own_stays
             unplaced += [(person, fact) for fact in rest]
     return Chart(known_at=known_at, people=tuple(people), stays=tuple(stays), unplaced=tuple(unplaced))
@@ -104,21 +109,34 @@ def _owner_after_moves(fact: AnyFact, moves: Sequence[Merge], owner: dict[Identi
 def _person(identity: Identity, patients: Sequence[Patient]) -> Person:
     fields: dict[str, Any] = {}
     # The surviving record outranks a merged one, and registration outranks the PID of a result.
-    for patient in sorted(patients, key=lambda fact: (fact.subject in identity.identifiers, fact.registered)):
+    ranked = sorted(patients, key=lambda fact: (fact.subject in identity.identifiers, fact.registered))
+    for patient in ranked:
         for field in patient.cleared:
             fields.pop(field, None)
-        for field in ("name", "birth_date", "sex", "died_at"):
+        for field in ("name", "birth_date", "sex"):
             if (value := getattr(patient, field)) is not None:
                 fields[field] = value
-        if patient.deceased is False:
-            fields.pop("died_at", None)
-        elif patient.deceased and not fields.get("died_at"):
-            fields["died_at"] = patient.received_at if patient.released_at == ALWAYS else patient.released_at
     registered = {patient.birth_date for patient in patients if patient.registered} - {None}
     doubted = {
         p.message_id for p in patients if registered and p.birth_date and p.birth_date not in registered
     }
-    return Person(identity=identity, doubted_messages=tuple(sorted(doubted)), **fields)
+    return Person(
+        identity=identity, died_at=_died_at(ranked), doubted_messages=tuple(sorted(doubted)), **fields
+    )
+
+
+def _died_at(patients: Sequence[Patient]) -> datetime | None:
+    """A death that only a visit's disposition gave has that `visit`, and goes if the disposition does."""
+    deaths: dict[str | None, datetime | None] = {}
+    for patient in patients:
+        if "died_at" in patient.cleared or (patient.deceased is False and patient.visit is None):
+            deaths.clear()
+        if patient.deceased is False:
+            deaths.pop(patient.visit, None)
+        elif patient.deceased or patient.died_at:
+            told_at = patient.received_at if patient.released_at == ALWAYS else patient.released_at
+            deaths[patient.visit] = patient.died_at or deaths.get(patient.visit) or told_at
+    return min(filter(None, deaths.values()), default=None)
 
 
 def _deleted(identity: Identity, patients: Sequence[Patient]) -> bool:
@@ -141,15 +159,16 @@ def _stays(person: Person, facts: Sequence[AnyFact]) -> tuple[list[Stay], list[L
         return placed
 
     all_orders = versions.current_orders(by_kind[Order])
-    cancelled = tuple(order.key + "|" for order in all_orders if order.status == "cancelled")
-    orders = by_visit(order for order in all_orders if not f"{order.key}|".startswith(cancelled))
-    standing = versions.current_results(by_kind[Lab], cancelled)
+    cancelled = frozenset(order.key for order in all_orders if order.status == "cancelled")
+    orders = by_visit(order for order in all_orders if not versions.is_cancelled(order.key, cancelled))
+    standing = current_results(by_kind[Lab], cancelled)
     taken_back = frozenset((lab.item, lab.value) for lab in by_kind[Lab])
     taken_back -= {(lab.item, lab.value) for lab in standing}
     labs = by_visit(standing)
-    cultures = by_visit(versions.current_results(by_kind[Culture], cancelled))
+    cultures = by_visit(current_results(by_kind[Culture], cancelled))
     notes = by_visit(versions.current_notes(by_kind[Note], cancelled))
     diagnoses = by_visit(by_kind[Diagnosis])
+    labels = by_visit(versions.latest(by_kind[Label]))
     stays = [
         Stay(
             person=person,
@@ -160,6 +179,7 @@ def _stays(person: Person, facts: Sequence[AnyFact]) -> tuple[list[Stay], list[L
             notes=notes[index],
             diagnoses=versions.current_diagnoses(diagnoses[index]),
             orders=orders[index],
+            labels=labels[index],
             taken_back=taken_back,
         )
         for index, visit in enumerate(found)

@@ -1,8 +1,8 @@
 """Which facts were known at a time, and which version of each result was then current."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import accumulate
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -10,11 +10,9 @@ from msgspec.structs import replace
 from mappers.facts import VOID, AnyFact, Culture, Diagnosis, Encounter, Fact, Lab, Note, Order
 
 F = TypeVar("F", bound=Fact)
-Result = TypeVar("Result", Lab, Culture)
 Content = TypeVar("Content", Lab, Culture, Note)
 
-_UNSETTLED = frozenset({"registered", "preliminary"})
-_REVISIONS = VOID | {"amended", "corrected"}
+UNSETTLED = frozenset({"registered", "preliminary"})
 
 
 def known_since(fact: Fact) -> datetime:
@@ -24,7 +22,7 @@ def known_since(fact: Fact) -> datetime:
 
 def known_facts(facts: Iterable[AnyFact], known_at: datetime) -> list[AnyFact]:
     """The facts known at that time, oldest version first. A FHIR resource is what its newest version says."""
-    in_order = sorted(facts, key=_rank)
+    in_order = sorted(facts, key=rank)
     first: dict[tuple[str, str | None], tuple[float, ...]] = {
         (fact.source, fact.reference): fact.version for fact in reversed(in_order) if fact.reference
     }
@@ -37,10 +35,10 @@ def known_facts(facts: Iterable[AnyFact], known_at: datetime) -> list[AnyFact]:
             or _written_by(fact, known_at)
         )
     ]
-    newest = {(fact.source, fact.reference): _rank(fact) for fact in known if fact.reference}
+    newest = {(fact.source, fact.reference): rank(fact) for fact in known if fact.reference}
     current: list[AnyFact] = []
     for fact in known:
-        if not fact.reference or newest[fact.source, fact.reference] == _rank(fact):
+        if not fact.reference or newest[fact.source, fact.reference] == rank(fact):
             current.append(fact)
         elif isinstance(fact, Lab | Culture | Note):
             # Kept, since a result counts from its first release and its twin on another feed is stale too.
@@ -51,7 +49,7 @@ def known_facts(facts: Iterable[AnyFact], known_at: datetime) -> list[AnyFact]:
     return current
 
 
-def _rank(fact: Fact) -> tuple[tuple[float, ...], int]:
+def rank(fact: Fact) -> tuple[tuple[float, ...], int]:
     return fact.version, fact.message_id
 
 
@@ -64,75 +62,32 @@ def latest(facts: Iterable[F]) -> list[F]:
     return list({fact.key: fact for fact in facts}.values())
 
 
-def current_results(versions: Sequence[Result], cancelled: tuple[str, ...]) -> list[Result]:
-    """The standing version of each result. Its `released_at` is when it first had a value.
-
-    The keys of an order's results start with its own key, so `cancelled` holds such prefixes.
-    """
-    series: dict[str, list[Result]] = defaultdict(list)
-    for version in versions:
-        _apply(series[version.key], version)
-    standing = [
-        result
-        for results in series.values()
-        for result in results
-        if result.status not in VOID and not result.key.startswith(cancelled)
-    ]
-    return _without_stale_twins(standing, versions)
+def is_cancelled(key: str, cancelled: frozenset[str]) -> bool:
+    """The keys of an order's results start with its own key, which is what `cancelled` holds."""
+    return bool(cancelled) and not cancelled.isdisjoint(accumulate(key.split("|"), "{}|{}".format))
 
 
-def _apply(series: list[Result], new: Result) -> None:
-    index = _revised(series, new)
-    if index is None:
-        series.append(replace(new, released_at=known_since(new)))
-        return
-    old = series[index]
-    if new.keeps_value:
-        series[index] = old if old.status in VOID else replace(old, status=new.status)
-    elif new.status in VOID:
-        series[index] = replace(old, status=new.status)
-    elif _replaces(new, old):
-        series[index] = replace(new, released_at=_first_release(old, new))
-
-
-def _replaces(new: Result, old: Result) -> bool:
-    """A preliminary result never replaces a final one, and a pending one never replaces a value."""
-    if new.status == "registered" and _content(old) is not None:
-        return False
-    return new.status not in _UNSETTLED or old.status in _UNSETTLED | VOID
-
-
-def _revised(series: Sequence[Result], new: Result) -> int | None:
-    """Which result the new version is of. A monitor sends many readings under one order number."""
-    for index in reversed(range(len(series))):
-        if new.reference or series[index].observed_at == new.observed_at:
-            return index
-    if series and (new.status in _REVISIONS or new.keeps_value or series[-1].status in _UNSETTLED):
-        return len(series) - 1
-    return None
-
-
-def current_notes(versions: Sequence[Note], cancelled: tuple[str, ...]) -> list[Note]:
+def current_notes(versions: Sequence[Note], cancelled: frozenset[str]) -> list[Note]:
     notes: dict[str, Note] = {}
     for new in versions:
         old = notes.get(new.key) or notes.get(new.replaces or "")
         if old is None:
             notes[new.key] = replace(new, released_at=known_since(new))
-        elif new.key == old.key and new.status in _UNSETTLED and old.status not in _UNSETTLED | VOID:
+        elif new.key == old.key and new.status in UNSETTLED and old.status not in UNSETTLED | VOID:
             notes[new.key] = replace(old, restricted=old.restricted or new.restricted)
         elif new.text is None and new.key == old.key:
             notes[new.key] = replace(old, status=new.status, restricted=old.restricted or new.restricted)
         else:
-            notes[new.key] = replace(new, released_at=_first_release(old, new))
+            notes[new.key] = replace(new, released_at=first_release(old, new))
     gone = {note.replaces for note in versions if note.replaces and note.replaces != note.key}
-    gone |= {key for key, note in notes.items() if note.status in VOID or key.startswith(cancelled)}
+    gone |= {key for key, note in notes.items() if note.status in VOID or is_cancelled(key, cancelled)}
     restricted = {key for key, note in notes.items() if note.restricted}
     standing = [
         replace(note, restricted=True) if note.appends_to in restricted else note
         for note in notes.values()
         if note.text and note.key not in gone and note.appends_to not in gone
     ]
-    return _without_stale_twins(standing, versions)
+    return without_stale_twins(standing, versions)
 
 
 def current_diagnoses(versions: Sequence[Diagnosis]) -> list[Diagnosis]:
@@ -151,11 +106,11 @@ def current_orders(versions: Sequence[Order]) -> list[Order]:
     return list(orders.values())
 
 
-def _first_release(old: Content, new: Content) -> datetime:
-    return known_since(new) if _content(old) is None else min(old.released_at, known_since(new))
+def first_release(old: Content, new: Content) -> datetime:
+    return known_since(new) if content(old) is None else min(old.released_at, known_since(new))
 
 
-def _content(fact: Lab | Culture | Note) -> object:
+def content(fact: Lab | Culture | Note) -> object:
     """What a result says, in a form that is equal whichever way it came."""
     if isinstance(fact, Note):
         return fact.text
@@ -164,11 +119,11 @@ def _content(fact: Lab | Culture | Note) -> object:
     return None if fact.value is None else (fact.item, fact.value)
 
 
-def _without_stale_twins(standing: list[Content], versions: Sequence[Content]) -> list[Content]:
+def without_stale_twins(standing: list[Content], versions: Sequence[Content]) -> list[Content]:
     """A result that came by HL7 and by FHIR is wrong on both once either has corrected it."""
 
     def said(fact: Lab | Culture | Note, by_fhir: bool) -> tuple[bool, datetime, object]:
-        return by_fhir, fact.observed_at, _content(fact)
+        return by_fhir, fact.observed_at, content(fact)
 
     if len({one.reference is None for one in versions}) < 2:
         return standing

@@ -1,22 +1,25 @@
-"""From encounter events to visits, and which visit a result belongs to."""
+"""From encounter events to visits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mappers.chart.groups import Groups
-from mappers.facts import Encounter, Fact, Merge, PatientClass
+from mappers.facts import Encounter, Merge, PatientClass
 
-_ACCOUNT = "account:"
+Key = TypeVar("Key")
+
+ACCOUNT = "account:"
 _UNNUMBERED = "at:"
-_RESOURCE = "Encounter/"
+RESOURCE = "Encounter/"
 _OPENINGS = ("register", "admit")
 # Clinics and emergency departments often never send a discharge.
-_LONGEST_WALK_IN = timedelta(hours=24)
-# Triage samples are often taken before the desk registers the patient.
-_BEFORE_ARRIVAL = timedelta(hours=6)
+LONGEST_WALK_IN = timedelta(hours=24)
+_DAY = timedelta(days=1)
 
 
 class Visit(Struct, frozen=True, kw_only=True):
@@ -32,20 +35,34 @@ class Visit(Struct, frozen=True, kw_only=True):
     disposition: str | None = None
     classes: tuple[tuple[datetime, PatientClass], ...] = ()
     locations: tuple[tuple[datetime, str], ...] = ()
+    admitted: bool = False
+    # Set if its number was used for an earlier stay, to which all that is older than this belongs.
+    reused_since: datetime | None = None
 
     def covers(self, time: datetime) -> bool:
         if self.arrived_at is None or time < self.arrived_at:
             return False
         if self.discharged_at:
             return time <= self.discharged_at
-        return (
-            any(kind == "inpatient" for _, kind in self.classes) or time <= self.arrived_at + _LONGEST_WALK_IN
-        )
+        return self.admitted or time - self.arrived_at <= LONGEST_WALK_IN
+
+    def gives_way_to(self, other: "Visit") -> bool:
+        """An admission whose discharge never came does not compete with one of a later day."""
+        if self.discharged_at or not (self.arrived_at and other.arrived_at):
+            return False
+        return self.admitted and other.admitted and other.arrived_at - self.arrived_at > _DAY
+
+
+def covering(time: datetime, found: Mapping[Key, Visit]) -> list[Key]:
+    fitting = {key: visit for key, visit in found.items() if visit.covers(time)}
+    admissions = (visit for visit in fitting.values() if visit.admitted)
+    newest = max(admissions, key=lambda visit: visit.arrived_at or time, default=None)
+    return [key for key, visit in fitting.items() if not (newest and visit.gives_way_to(newest))]
 
 
 def is_external_name(name: str) -> bool:
     """False for the names that we make for a visit that came with no number."""
-    return not name.startswith((_ACCOUNT, _UNNUMBERED))
+    return not name.startswith((ACCOUNT, _UNNUMBERED))
 
 
 def visits(events: Sequence[Encounter], merges: Sequence[Merge]) -> list[Visit]:
@@ -75,15 +92,29 @@ def visits(events: Sequence[Encounter], merges: Sequence[Merge]) -> list[Visit]:
         return _fold(members.get(root, [root]), retired, grouped[root])
 
     found = {root: visit_of(root) for root in grouped}
+    unfolded = set()
     for event in sorted(events, key=lambda event: event.occurred_at):
         if not _name(event.visit, event.account) and (root := _home(event, found)):
             grouped[root].append(event)
-            found[root] = visit_of(root)
+            unfolded.add(root)
+            if root not in found or _may_change_span(event, found[root]):
+                found[root] = visit_of(root)
+    found |= {root: visit_of(root) for root in unfolded}
     return sorted(found.values(), key=lambda visit: visit.names)
 
 
+def _may_change_span(event: Encounter, visit: Visit) -> bool:
+    """A long stay has thousands of updates, and folding it again for each would take minutes."""
+    return (
+        event.event not in ("update", "transfer")
+        or event.admitted_at not in (None, visit.arrived_at)
+        or event.discharged_at not in (None, visit.discharged_at)
+        or (event.patient_class == "inpatient" and not visit.admitted)
+    )
+
+
 def _name(visit: str | None, account: str | None) -> str | None:
-    return visit or (_ACCOUNT + account if account else None)
+    return visit or (ACCOUNT + account if account else None)
 
 
 def _join_accounts_of_one_visit(names: Groups[str], events: Sequence[Encounter]) -> None:
@@ -91,7 +122,7 @@ def _join_accounts_of_one_visit(names: Groups[str], events: Sequence[Encounter])
     billed = defaultdict(set)
     for event in events:
         if event.visit and event.account:
-            billed[names.root(_ACCOUNT + event.account)].add(names.root(event.visit))
+            billed[names.root(ACCOUNT + event.account)].add(names.root(event.visit))
     for account, numbers in billed.items():
         if len(numbers) == 1:
             names.join(account, next(iter(numbers)))
@@ -100,16 +131,14 @@ def _join_accounts_of_one_visit(names: Groups[str], events: Sequence[Encounter])
 def _home(event: Encounter, found: dict[str, Visit]) -> str | None:
     """The visit of an event that has no number."""
     time = event.admitted_at or event.occurred_at
-    fitting = [root for root, visit in found.items() if visit.arrived_at == time] or [
-        root for root, visit in found.items() if visit.covers(event.occurred_at)
-    ]
+    fitting = [root for root, visit in found.items() if visit.arrived_at == time]
+    fitting = fitting or covering(event.occurred_at, found)
     if event.event in _OPENINGS:
         # An admission continues an emergency visit, but not an earlier admission that lacks its discharge.
         continued = [
             root
             for root in fitting
-            if found[root].arrived_at == time
-            or (event.event == "admit" and all(kind != "inpatient" for _, kind in found[root].classes))
+            if found[root].arrived_at == time or (event.event == "admit" and not found[root].admitted)
         ]
         return continued[0] if len(continued) == 1 else _UNNUMBERED + f"{time.timestamp():.0f}"
     if not fitting and event.event == "cancel_discharge":
@@ -122,7 +151,9 @@ def _fold(names: Sequence[str], retired: set[str], events: Sequence[Encounter]) 
     standing = _standing(
         sorted(events, key=lambda event: (event.version, event.occurred_at, event.message_id))
     )
-    ordered = sorted(names, key=lambda name: (not is_external_name(name), name.startswith(_RESOURCE), name))
+    if reused_since := _reused_since(standing):
+        standing = [event for event in standing if (event.admitted_at or event.occurred_at) >= reused_since]
+    ordered = sorted(names, key=lambda name: (not is_external_name(name), name.startswith(RESOURCE), name))
     discharged_at, disposition = _discharge(standing, events)
     return Visit(
         names=tuple(name for name in ordered if name not in retired) or tuple(ordered),
@@ -134,7 +165,24 @@ def _fold(names: Sequence[str], retired: set[str], events: Sequence[Encounter]) 
         disposition=disposition,
         classes=tuple((event.occurred_at, event.patient_class) for event in standing if event.patient_class),
         locations=tuple((event.occurred_at, event.location) for event in standing if event.location),
+        admitted=any(event.patient_class == "inpatient" for event in standing),
+        reused_since=reused_since,
     )
+
+
+def _reused_since(events: Sequence[Encounter]) -> datetime | None:
+    """An arrival over a day after a discharge is another stay, though it has the same number."""
+    since = left = None
+    for event in events:
+        if event.event == "discharge":
+            left = event.discharged_at or event.occurred_at
+        elif event.event in _OPENINGS and left:
+            arrived = event.admitted_at or event.occurred_at
+            if arrived - left > _DAY:
+                since = arrived - _DAY
+            if arrived >= left:
+                left = None
+    return since
 
 
 def _standing(events: Sequence[Encounter]) -> list[Encounter]:
@@ -153,9 +201,7 @@ def _standing(events: Sequence[Encounter]) -> list[Encounter]:
             seen.add(event.key)
             kinds = [earlier.event for earlier in standing]
             if kind in ("delete", "cancel_admit"):
-                # An emergency visit outlives the cancelled admission that came of it.
-                continues = kind == "cancel_admit" and "admit" in kinds and "register" in kinds
-                del standing[kinds.index("admit") if continues else 0 :]
+                del standing[_admission(standing) if kind == "cancel_admit" else 0 :]
                 cancelled = not standing
             elif kind == "cancel_preadmit":
                 cancelled = not set(kinds) & set(_OPENINGS)
@@ -163,8 +209,20 @@ def _standing(events: Sequence[Encounter]) -> list[Encounter]:
             elif kind == "cancel_discharge":
                 standing = [earlier for earlier in standing if earlier.event != "discharge"]
             elif "transfer" in kinds:
-                del standing[len(kinds) - 1 - kinds[::-1].index("transfer") :]
+                at = len(kinds) - 1 - kinds[::-1].index("transfer")
+                # What came after it still happened, but not in that place.
+                standing[at:] = [replace(later, location=None) for later in standing[at + 1 :]]
     return standing
+
+
+def _admission(events: Sequence[Encounter]) -> int:
+    """Where the admission starts. An emergency visit outlives the cancelled admission that came of it."""
+    walk_in = False
+    for index, event in enumerate(events):
+        if event.event == "admit" and walk_in:
+            return index
+        walk_in |= event.event == "register" or (event.event, event.patient_class) == ("admit", "emergency")
+    return 0
 
 
 def _arrival(events: Sequence[Encounter]) -> datetime | None:
@@ -178,7 +236,14 @@ def _arrival(events: Sequence[Encounter]) -> datetime | None:
     # Once the class has changed, PV1-44 may be the time of that change rather than a correction.
     if len(openings) > 1 or len({event.patient_class for event in events} - {None}) > 1:
         return min(openings.values() or stated, default=None)
-    return stated[-1] if stated else min(openings.values(), default=None)
+    opened = min(openings.values(), default=None)
+    stated = [time for time in stated if not (opened and _is_day_of(time, opened))]
+    return stated[-1] if stated else opened
+
+
+def _is_day_of(day: datetime, time: datetime) -> bool:
+    """An update that gives only the day of admission does not move the arrival back to midnight."""
+    return not (day.hour or day.minute or day.second) and timedelta() < time - day < _DAY
 
 
 def _discharge(
@@ -187,49 +252,18 @@ def _discharge(
     # After a cancelled discharge, or an admission from the emergency room, updates repeat the old PV1-45.
     trust_updates = all(event.event != "cancel_discharge" for event in events)
     discharged_at = disposition = None
+    openings = set()
     for event in standing:
         if event.event == "discharge":
             discharged_at = event.discharged_at or event.occurred_at
         elif event.event in (*_OPENINGS, "class_change"):
-            if discharged_at and event.event != "class_change" and event.occurred_at >= discharged_at:
+            # An admission that is sent again has a new event time, but its old PV1-44.
+            opening = event.event, event.patient_class, event.admitted_at or event.occurred_at
+            is_new = event.event != "class_change" and opening not in openings
+            if discharged_at and is_new and event.occurred_at >= discharged_at:
                 discharged_at, trust_updates = None, False
+            openings.add(opening)
         elif event.discharged_at and (discharged_at or trust_updates):
             discharged_at = event.discharged_at
         disposition = (event.disposition or disposition) if discharged_at else None
     return discharged_at, disposition
-
-
-class VisitFinder:
-    """Joins a result to its visit: by number, else by account, else by time if only one visit fits."""
-
-    def __init__(self, found: Sequence[Visit]) -> None:
-        self._visits = found
-        self._named = {
-            name: index for index, visit in enumerate(found) for name in (*visit.names, *visit.retired_names)
-        }
-
-    def find(self, fact: Fact, time: datetime) -> int | None:
-        if fact.visit in self._named:
-            return self._named[fact.visit]
-        candidates = [
-            (index, visit, visit.arrived_at)
-            for index, visit in enumerate(self._visits)
-            if visit.arrived_at and not _named_otherwise(visit, fact)
-        ]
-        billed = self._named.get(_ACCOUNT + fact.account) if fact.account else None
-        fitting = (
-            [index for index, _, _ in candidates if index == billed]
-            or [index for index, visit, _ in candidates if visit.covers(time)]
-            or [index for index, _, arrived in candidates if arrived - _BEFORE_ARRIVAL <= time < arrived]
-        )
-        return fitting[0] if len(fitting) == 1 else None
-
-
-def _named_otherwise(visit: Visit, fact: Fact) -> bool:
-    """Whether the fact names a visit that is certainly another one."""
-    if fact.visit is None:
-        return False
-    return any(
-        is_external_name(name) and name.startswith(_RESOURCE) == fact.visit.startswith(_RESOURCE)
-        for name in visit.names
-    )

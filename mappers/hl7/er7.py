@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from collections import defaultdict
 from functools import lru_cache
 
 from mappers.errors import UnreadableError
@@ -26,7 +27,7 @@ _CODECS = {
 }
 _HEADER = re.compile(rb"MSH(%b)((?:(?!\1)%b){2,5})\1[^\r\n]*" % (DELIMITER, DELIMITER))
 _NAME = re.compile("[A-Z][A-Z0-9]{2}")
-_READ_SEGMENTS = r"MSH|EVN|PID|MRG|PV[12]|DG1|ORC|OB[RX]|NTE|SPM|TXA|MSA|ERR|Z\w\w"
+_READ_SEGMENTS = r"MSH|EVN|PID|MRG|PV[12]|DG1|ORC|OB[RX]|NTE|SPM|TXA|MSA|ERR|ADD|Z\w\w"
 _FORMATTING = r"\.(?:br|ce|fi|nf|(?:sp|sk|in|ti) ?[+-]?\d{0,3})"
 # Stands for a delimiter that the message does not declare. Decoded text never holds it.
 _ABSENT = "\0"
@@ -210,6 +211,7 @@ def read_segments(raw: bytes, charset: str) -> list[Segment]:
     segments = [header]
     counts = {"MSH": 1}
     strays: list[str] = []
+    continued: dict[int, list[str]] = defaultdict(list)
     for line in _lines(decode(data, header), syntax)[1:]:
         fields = line.split(bar)
         name = fields[0]
@@ -219,12 +221,18 @@ def read_segments(raw: bytes, charset: str) -> list[Segment]:
                 if line.strip():
                     strays.append(line)
                 continue
+            # ADD carries on the segment before it. After MSH, or empty, it belongs with another message.
+            if name == "ADD" and fields[1:] != [""] and len(segments) > 1 and not strays:
+                continued[len(segments) - 1].append(line.partition(bar)[2])
+                continue
         if strays:
             _place(strays, segments)
         number = counts[name] = counts.get(name, 0) + 1
         segments.append(Segment(fields, syntax, number))
     if strays:
         _place(strays, segments)
+    for index, rest in continued.items():
+        segments[index].fields[-1:] = "".join([segments[index].fields[-1], *rest]).split(bar)
     return segments
 
 

@@ -21,9 +21,10 @@ from mappers.prediction import APPLICATION
 _TYPES = frozenset({"ADT", "BAR", "MDM", "OMG", "OML", "ORM", "ORU", "OUL"})
 _ABOUT_A_PATIENT = ("PID", "OBR", "OBX", "DG1")
 _DAMAGED_PID = re.compile(r"^\W{0,9}PID\b", re.IGNORECASE | re.MULTILINE)
+_CONTINUED = "the segment is continued in another message, and the two are not joined"
 _NOT_READ = {
     "line": "the line is not a segment",
-    "ADD": "continuation segments are not read, so the segment before this one is incomplete",
+    "ADD": _CONTINUED,
 }
 
 
@@ -40,6 +41,10 @@ def map_message(raw: bytes, context: Context) -> Mapped:
         return Mapped(skips=(Skip("", reason),))
 
     message = Message(segments, context)
+    # The value of a result that is cut off may lack its last digits.
+    if "ADD" in names and (cut := segments[names.index("ADD") - 1]).name == "OBX":
+        segments.remove(cut)
+        message.skips.append(Skip(cut.where, _CONTINUED))
     identifiers: list[Identifier] | str = "no PID segment comes before it"
     for part in _parts(segments):
         if (pid := part.segments[0]).name == "PID":
@@ -53,7 +58,8 @@ def map_message(raw: bytes, context: Context) -> Mapped:
         Skip(segment.where, _NOT_READ[segment.name]) for segment in segments if segment.name in _NOT_READ
     ]
     skips += [
-        Skip(field, "the field is not a time, such as 20240131235900") for field in message.times.unreadable
+        Skip(field, "the field is not a time, such as 20240131235900, or is a placeholder")
+        for field in message.times.unreadable
     ]
     return Mapped(facts=tuple(message.facts), skips=tuple(skips))
 

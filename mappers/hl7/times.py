@@ -14,6 +14,9 @@ _TIME = re.compile(
     r" ?(?:(?P<utc>Z)|(?P<sign>[+-])(\d\d):?([0-5]\d)?)?",
     re.ASCII,
 )
+# Databases write an empty time as the year 0000, 1899, 1900 or 9999, or as the first day of 1970.
+_YEARS = range(1901, 2201)
+_EPOCH = ("1970", "01", "01")
 _SECOND = timedelta(seconds=1)
 _DAY = timedelta(days=1)
 
@@ -59,8 +62,7 @@ class Times:
 
     def parse(self, text: str) -> Time | None:
         match = _TIME.fullmatch(text)
-        # Years such as 0000 and 9999 are placeholders.
-        if match is None or not 1850 <= int(match["year"]) <= 2200:
+        if match is None or int(match["year"]) not in _YEARS or match.group("year", "month", "day") == _EPOCH:
             return None
         year, _, month, day, hour, minute, second, fraction, utc, sign, hours, minutes = match.groups()
         try:
@@ -111,7 +113,7 @@ def _fixed(local: datetime) -> datetime:
 def read_date(text: str) -> date | None:
     """A calendar date as it was written, which no time zone may move. It must name the day."""
     match = _TIME.fullmatch(text)
-    if match is None or not match["day"] or int(match["year"]) < 1850:
+    if match is None or not match["day"] or int(match["year"]) not in _YEARS:
         return None
     try:
         return date(int(match["year"]), int(match["month"]), int(match["day"]))

@@ -5,6 +5,7 @@ from functools import lru_cache
 from hashlib import blake2s
 from typing import TypedDict
 
+from mappers.chart.results import POSITION
 from mappers.facts import ALWAYS, AnyFact, Code, Identifier
 from mappers.hl7.ack import message_type
 from mappers.hl7.er7 import MISSING, Segment, Syntax
@@ -84,7 +85,7 @@ class Filing:
         """Two results of one message are two results, even if the sender left out their sub-ids."""
         use = key, observed, void
         count = self._used[use] = self._used.get(use, 0) + 1
-        return key if count == 1 else f"{key}|{count}"
+        return key if count == 1 else f"{key}{POSITION}{count}"
 
 
 def key_of(*parts: str) -> str:

@@ -65,6 +65,7 @@ def identifier_field(pid: Segment) -> int:
 
 
 def _authority(namespace: str, universal: str, authorities: Authorities) -> str:
+    namespace = authorities.spelled(namespace)
     if not universal or namespace in authorities:
         return namespace
     if _OID.fullmatch(universal):
@@ -80,13 +81,20 @@ def file_patient(filing: Filing) -> None:
     message, pid = filing.message, filing.part["PID"]
     birth_date = read_date(pid.get(7))
     if pid.get(7) and birth_date is None:
-        filing.skip(pid, "PID-7 is not a whole birth date, such as 20240131")
+        filing.skip(pid, "PID-7 is not a whole birth date, such as 20240131, or is a placeholder")
     sex = _SEXES.get(pid.get(8).upper())
     if pid.get(8) and sex is None:
         filing.skip(pid, "PID-8 is not a sex of HL7 table 0001")
-    deceased, died_at = _death(filing)
     stamp = filing.stamp()
     stamp["visit"] = stamp["account"] = None
+    deceased, died_at = _death(filing)
+    if (
+        deceased is not None
+        and not filing.times.read(pid, 29)
+        and pid.get(30).upper() != ("Y" if deceased else "N")
+    ):
+        # Only the disposition says so, which is a matter of this visit.
+        stamp["visit"] = filing.visit or filing.account or ""
     filing.add(
         Patient(
             **stamp,
@@ -119,5 +127,5 @@ def _death(filing: Filing) -> tuple[bool | None, datetime | None]:
     elif indicator == "N":
         return False, None
     elif time is None and indicator != "Y":
-        return None, None
+        return (False if pv1.get(36) or filing.message.event == "A13" else None), None
     return True, times.surely_past(time) if time else None

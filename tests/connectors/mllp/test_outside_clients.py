@@ -7,6 +7,7 @@ import hl7
 import pytest
 import trustme
 from hl7.client import MLLPClient
+from structlog.testing import capture_logs
 
 from connectors.delivery import DeliveryError
 from connectors.mllp.client import Client
@@ -86,3 +87,16 @@ def test_nothing_passes_unless_each_end_trusts_the_other(mutual, pem, ca, certif
     with Client("127.0.0.1", mutual.port, tls=tls) as client, pytest.raises(DeliveryError):
         client.send(message("1"))
     assert mutual.store.calls == []
+
+
+@pytest.mark.parametrize(
+    ("certificate", "cause"),
+    [(None, "PEER_DID_NOT_RETURN_A_CERTIFICATE"), ("stranger", "CERTIFICATE_VERIFY_FAILED")],
+)
+def test_a_failed_handshake_is_logged_with_its_cause(mutual, pem, certificate, cause):
+    tls = ClientTls(ca=pem["ca"], certificate=pem.get(certificate))
+    with capture_logs() as logs:
+        with Client("127.0.0.1", mutual.port, tls=tls) as client, pytest.raises(DeliveryError):
+            client.send(message("1"))
+        eventually(lambda: logs)
+    assert [(log["event"], log["reason"]) for log in logs] == [("mllp_handshake_failed", cause)]

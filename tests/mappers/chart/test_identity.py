@@ -182,3 +182,14 @@ def test_an_observation_moved_to_another_patient_leaves_the_first():
     moved = B.observation(20, "wbc", 9, id=first["id"], meta={"lastUpdated": A.at(40).isoformat()})
     chart = chart_of(A.patient(), A.encounter(), B.patient(), B.encounter(), moved, first)
     assert by_visit(chart) == {"V1001": ("1001", []), "V1002": ("1002", [("wbc", 9)])}
+
+
+@pytest.mark.parametrize("unknown", ["99991231", "00010101", "19000101"])
+def test_a_placeholder_birth_date_casts_no_doubt_on_the_real_one(unknown):
+    stay = stay_of(Child(born=unknown).admit(), Child().labs(10, crp=5))
+    assert (str(stay.person.birth_date), values(stay)) == ("2020-01-15", [("crp", 5)])
+
+
+def test_an_authority_of_the_site_is_the_same_in_any_letter_case():
+    result = Child().labs(10, crp=5).replace(b"^HOSP^", b"^Hosp^")
+    assert values(stay_of(Child().admit(), result)) == [("crp", 5)]

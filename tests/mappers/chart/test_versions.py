@@ -51,9 +51,56 @@ def test_a_correction_may_change_the_time_of_collection():
     assert values(stay_of(A.admit(), *messages)) == [("crp", 7)]
 
 
-def test_a_monitors_readings_under_one_order_number_all_stand():
-    readings = [A.labs(minute, temperature=37 + minute / 10, order="MONITOR") for minute in (10, 20)]
+@pytest.mark.parametrize("status", ["F", "R"])
+def test_a_monitors_readings_under_one_order_number_all_stand(status):
+    readings = [A.labs(at, temperature=37 + at / 10, order="MONITOR", status=status) for at in (10, 20)]
     assert values(stay_of(A.admit(), *readings)) == [("temperature", 38), ("temperature", 39)]
+
+
+@pytest.mark.parametrize(("status", "expected"), [("F", [("crp", 7)]), ("W", [])])
+def test_a_version_with_another_time_replaces_all_its_preliminary_ones(status, expected):
+    early = [A.labs(minute, crp=minute, order="O1", status="P") for minute in (20, 30)]
+    assert values(stay_of(A.admit(), *early, A.labs(40, crp=7, order="O1", status=status))) == expected
+
+
+@pytest.mark.parametrize(("first", "then", "expected"), [("F", "C", [7]), ("P", "F", [7]), ("F", "W", [])])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(b"O1001-10", b"OTHER"), (b"PANEL", b"CRP"), (b"^LN||", b"^LN|1|"), (b"|EHR|", b"|LIS|")],
+)
+def test_a_later_version_under_another_order_number_sub_id_or_sender_still_acts(
+    first, then, expected, old, new
+):
+    stay = stay_of(A.admit(), crp(20, 50, first), crp(30, 7, then).replace(old, new))
+    assert values(stay) == [("crp", number) for number in expected]
+
+
+def test_a_cancelled_duplicate_test_leaves_the_one_that_was_done():
+    duplicate = A.labs(30, crp="", status="X", order="OTHER", observed=10)
+    assert values(stay_of(A.admit(), crp(20, 50, "F"), duplicate)) == [("crp", 50)]
+
+
+@pytest.mark.parametrize(("status", "expected"), [("C", [("crp", 7)]), ("W", [])])
+def test_a_correction_stands_when_the_clock_was_put_back_after_its_original(status, expected):
+    assert values(stay_of(A.admit(), crp(70, 50, "F"), crp(30, 7, status))) == expected
+    assert values(stay_of(A.admit(), crp(200, 50, "F"), crp(30, 7, status))) == [("crp", 50)]
+
+
+@pytest.mark.parametrize(
+    ("status", "listed", "expected"),
+    [
+        ("C", "Escherichia coli", ["Escherichia coli"]),
+        ("C", "No growth", [None]),
+        ("D", "", []),
+        ("P", "No growth", ["Escherichia coli", "Staphylococcus aureus"]),
+        ("U", "", ["Escherichia coli", "Staphylococcus aureus"]),
+    ],
+)
+def test_isolates_with_no_sub_id_are_replaced_as_a_unit(status, listed, expected):
+    code = "600-7^Blood culture^LN"
+    both = [f"OBX|1|ST|{code}||{name}||||||F" for name in ("Escherichia coli", "Staphylococcus aureus")]
+    stay = stay_of(A.admit(), A.oru(20, *both, observed=10, code=code), A.culture(30, 10, listed, status))
+    assert [one.organism and one.organism.display for one in stay.cultures] == expected
 
 
 def test_a_cancelled_order_voids_its_results():

@@ -1,9 +1,12 @@
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
+from mappers.chart.census import census
+from mappers.chart.resolve import resolve
 from tests.hospital import ARRIVAL, Child
-from tests.mappers.charts import chart_of, stay_of, values
+from tests.mappers.charts import chart_of, facts_of, stay_of, values
 
 A = Child()
 
@@ -26,6 +29,10 @@ def test_a_result_that_states_the_admission_time_stands_in_for_the_admission():
 def test_nothing_but_a_cancellation_reopens_a_discharged_stay(late):
     resent = late.replace(b"EVN||" + A.stamp(700).encode(), b"EVN||" + A.stamp(0).encode())
     assert stay_of(A.admit(), A.discharge(600), resent).ended_at == A.at(600)
+
+
+def test_an_admission_sent_again_with_a_new_event_time_does_not_reopen_the_stay():
+    assert stay_of(A.admit(), A.discharge(600), A.admit(5000)).ended_at == A.at(600)
 
 
 def test_a_cancelled_discharge_reopens_the_stay_even_if_updates_repeat_the_old_time():
@@ -155,3 +162,70 @@ def test_a_fhir_encounter_that_changes_its_class_in_place_has_each_class_from_it
         ["emergency", "inpatient"],
         ARRIVAL,
     )
+
+
+def test_an_update_with_only_the_day_of_admission_leaves_its_time():
+    day = {44: f"{ARRIVAL:%Y%m%d}"}
+    assert stay_of(A.admit(pv1=day), A.adt("A08", 30, pv1=day)).arrived_at == ARRIVAL
+
+
+def test_a_transfer_cancelled_late_leaves_the_discharge_and_the_change_of_class():
+    moved = A.adt("A04", kind="E"), A.adt("A02", 30, kind="E", location="ICU")
+    stay = stay_of(*moved, A.adt("A06", 60, location="ICU"), A.discharge(600), A.adt("A12", 700))
+    assert (stay.ended_at, classes(stay)) == (A.at(600), ["emergency", "inpatient"])
+    assert "ICU" not in [location for _, location in stay.visit.locations]
+
+
+def test_cancelling_the_admission_leaves_an_emergency_visit_that_began_with_an_a01():
+    stay = stay_of(A.admit(kind="E"), A.admit(120), A.adt("A11", 130))
+    assert (stay.arrived_at, classes(stay)) == (ARRIVAL, ["emergency"])
+
+
+@pytest.mark.parametrize("first", [A.adt("A04", kind="E"), A.adt("A04", kind="O"), A.admit()])
+def test_a_number_used_again_weeks_after_a_discharge_starts_anew(first):
+    again = Child(arrival=ARRIVAL + timedelta(days=30))
+    stay = stay_of(first, A.discharge(300, "J15.7"), again.admit())
+    assert (stay.arrived_at, stay.ended_at, classes(stay)) == (again.arrival, None, ["inpatient"])
+    assert not stay.diagnoses
+
+
+@pytest.mark.parametrize("taken_back", [A.adt("A13", 700), A.adt("A08", 700, pv1={36: "01"})])
+def test_a_death_that_only_a_disposition_gave_goes_with_the_disposition(taken_back):
+    died = A.admit(), A.adt("A03", 600, pv1={36: "20", 45: A.stamp(600)})
+    other_visit = Child(visit="V0", arrival=ARRIVAL - timedelta(days=9)).adt("A08", 20000, pv1={36: "01"})
+    assert chart_of(*died, other_visit).people[0].died_at == A.at(600)
+    assert chart_of(*died, taken_back).people[0].died_at is None
+    assert chart_of(*died, A.adt("A08", 650, pid={29: A.stamp(590)}), taken_back).people[0].died_at
+
+
+@pytest.mark.parametrize("visit", ["V2", ""])
+def test_an_admission_whose_discharge_was_lost_takes_no_results_from_the_next(visit):
+    first = Child(visit=visit and "V1")
+    second = Child(visit=visit, arrival=ARRIVAL + timedelta(days=10))
+    result = Child(visit="").labs(14410, crp=70)
+    stays = chart_of(first.admit(), second.admit(), result, second.discharge(600)).stays
+    assert [(values(stay), stay.ended_at) for stay in stays] == [([], None), ([("crp", 70)], second.at(600))]
+
+
+def test_results_that_fit_no_visit_while_the_patient_is_here_are_shown_to_the_operator():
+    stray = Child(visit="LAB7").labs(10, crp=5)
+    assert census(chart_of(A.admit(), stray))[0].problems == ("left out for fitting no visit: message 2",)
+    assert census(chart_of(A.admit(), A.discharge(5), stray))[0].problems == ()
+
+
+def test_an_admission_that_is_hours_ahead_of_the_clock_is_shown_to_the_operator():
+    facts = [replace(fact, received_at=A.at(-480)) for fact in facts_of(A.admit())]
+    (problem,) = census(resolve(facts, A.at(-480)))[0].problems
+    assert "timezone" in problem
+    assert census(resolve(facts, A.at(-5)))[0].problems == ()
+
+
+@pytest.mark.parametrize(
+    "empty", ["00010101", "18991230000000", "190001010000", "19700101000000", "99991231"]
+)
+def test_a_databases_empty_time_is_no_arrival_discharge_death_or_report_time(empty):
+    fields = {"pv1": {44: empty, 45: empty}, "pid": {29: empty}}
+    corrected = A.labs(200, crp=7, observed=10, status="C")
+    corrected = corrected.replace(f"|{A.stamp(200)}\r".encode(), f"|{empty}\r".encode())
+    stay = stay_of(A.admit(**fields), A.adt("A08", 5, **fields), A.labs(10, crp=50), corrected)
+    assert (stay.arrived_at, stay.ended_at, values(stay)) == (ARRIVAL, None, [("crp", 7)])

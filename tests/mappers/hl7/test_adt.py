@@ -75,8 +75,8 @@ def test_a_birth_year_alone_gives_no_age(catalogue):
         (registered(f30="Y"), True, None),
         (registered(f30="N"), False, None),
         (adt("A03", pv1(f36="20", f45="202403011100")), True, at(11)),
-        (adt("A03", pv1(f36="01")), None, None),
-        (adt("A13", pv1(f36="20")), None, None),
+        (adt("A03", pv1(f36="01")), False, None),
+        (adt("A13", pv1(f36="20")), False, None),
     ],
 )
 def test_death_comes_from_pid_or_the_disposition(catalogue, raw, deceased, died_at):

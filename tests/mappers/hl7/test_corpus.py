@@ -34,7 +34,7 @@ TRUE_IF = {
     "on no order or result": lambda s: s.name == "NTE",
     "could be obtained": lambda s: field(s, 11) == "X",
     "pending, not asked": lambda s: field(s, 11) in ("I", "N", "O"),
-    "PID-7": lambda s: len(field(s, 7)) < 8,
+    "PID-7": lambda s: len(field(s, 7)) < 8 or field(s, 7) == "19000101",
     "detail of a culture": lambda s: "Bacteria identified" not in field(s, 3),
     "susceptibility": lambda s: re.search("Susceptibility|Islt", field(s, 3)),
     "not a time": lambda s: len(field(s, 14)) == 15,

@@ -130,3 +130,15 @@ def test_escapes_are_decoded_in_one_pass_and_the_rest_stays_text(catalogue, kind
 def test_escaped_text_reads_back_unchanged(text):
     note = read_segments(message(msh(), f"NTE|1||{STANDARD.escaped(text)}|end"), "utf-8")[1]
     assert (note.text(3), note.get(4)) == (text, "end")
+
+
+def test_add_segments_continue_the_segment_before_them(catalogue):
+    whole = oru(obx("125"), text_obx("Clear lungs"))
+    cut = whole.replace(b"|125|", b"|1\rADD|2\rADD|5|").replace(b"Clear l", b"Clear \rADD|l")
+    assert mapped(catalogue, cut) == mapped(catalogue, whole)
+
+
+def test_a_segment_that_goes_on_in_another_message_gives_no_number(catalogue):
+    raw = oru(obx("5"), "OBX|2|NM|2339-0^Glucose^LN||12", "ADD", "DSC|NEXT")
+    assert only(catalogue, Lab, raw).value == 5
+    assert "another message" in reasons(catalogue, raw)["OBX[2]"]

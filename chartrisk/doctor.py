@@ -17,6 +17,7 @@ from connectors.fhir.settings import FhirDestination
 from connectors.mllp.client import Client
 from connectors.mllp.feed import Feed
 from connectors.mllp.sender import OruDestination
+from connectors.mllp.tls import ServerTls
 from db import backlog, models
 from db.facts import authorities_seen
 from mappers.errors import ChartriskError
@@ -31,6 +32,7 @@ def examine(site: Site) -> Iterator[tuple[str, Finding]]:
             Finding(True, f"{len(site.tasks)} tasks and {len(site.catalogue.items)} lab items load")
         ],
         "database": partial(_database, site),
+        "http": partial(_listener, settings.http.host, settings.http.port, settings.http.tls),
         **{f"feed {name}": partial(_feed, feed) for name, feed in settings.feeds.items()},
         **{
             f"source {name}": partial(check_source, name, source) for name, source in settings.sources.items()
@@ -77,20 +79,24 @@ def _database(site: Site) -> Iterator[Finding]:
             yield Finding(len(lacking) < len(named), what, "Add those of record numbers to [authorities].")
 
 
-def _feed(feed: Feed) -> Iterator[Finding]:
-    if feed.tls:
-        feed.tls.context()
+def _listener(host: str, port: int | None, tls: ServerTls | None) -> Iterator[Finding]:
+    if tls:
+        tls.context()
         yield Finding(True, "its certificate and key load")
-    if feed.port is not None:
+    if port is not None:
         try:
             socket.create_server(
-                (feed.host, feed.port), family=socket.AF_INET6 if ":" in feed.host else socket.AF_INET
+                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
             ).close()
-            yield Finding(True, f"port {feed.port} on {feed.host} is free")
+            yield Finding(True, f"port {port} on {host} is free")
         except OSError as error:
             in_use = error.errno == errno.EADDRINUSE
             change = "That is right if `serve` is running." if in_use else "Change its host or port."
-            yield Finding(in_use, f"port {feed.port} on {feed.host}: {os.strerror(error.errno or 0)}", change)
+            yield Finding(in_use, f"port {port} on {host}: {os.strerror(error.errno or 0)}", change)
+
+
+def _feed(feed: Feed) -> Iterator[Finding]:
+    yield from _listener(feed.host, feed.port, feed.tls)
     if feed.folder:
         yield _folder(Path(feed.folder))
     advice = "Set `timezone` if the sender's clock is local." if feed.timezone == "UTC" else ""

@@ -39,6 +39,10 @@ def due_fetches(connection: Connection, source: str, limit: int) -> dict[str, da
     return dict(connection.execute(due.order_by(fetches.c.due_at).limit(limit)).all())
 
 
+def count_fetches(connection: Connection, source: str) -> int:
+    return connection.scalar(select(func.count()).where(fetches.c.source == source)) or 0
+
+
 def settle_fetches(
     connection: Connection, source: str, due: Mapping[str, datetime], retry: Collection[str], at_least: float
 ) -> None:

@@ -55,10 +55,11 @@ def export(
 
     from chartrisk.database import open_database
     from chartrisk.etl.importing import map_pending
-    from chartrisk.etl.sources import cursor, store
+    from chartrisk.etl.sources import cursor, fetch_due, store
     from connectors.fhir.incoming import bulk
     from connectors.fhir.incoming.source import Source
     from db.connection import Lock, try_lock
+    from db.sources import count_fetches
 
     site = open_site(folder)
     name = site.settings.source_named(source)
@@ -80,7 +81,15 @@ def export(
         keep = partial(store, database.engine, imported=True)
         exported = bulk.export(server, keep, *cursor(database.engine, name, "export"), count)
         map_pending(site, database.engine, progress)
+        # An export holds most notes only as the URLs of their attachments.
+        more = True
+        while more:
+            more = fetch_due(server, database.engine, keep) is not None
+            map_pending(site, database.engine, progress)
+        unfetched = count_fetches(turn, name)
     print(f"{exported.stored} resources loaded.")
+    if unfetched:
+        note(f"Still to be fetched, by `chartrisk serve` or the next export: {unfetched} notes or resources.")
     for issue, times in exported.issues.items():
         note(f"The server reported {issue}, {times} times.")
     if not exported.complete:

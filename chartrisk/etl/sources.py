@@ -14,7 +14,7 @@ from chartrisk.site import Site
 from connectors.fhir.incoming.census import CensusPatient, poll_census
 from connectors.fhir.incoming.fetching import fetch
 from connectors.fhir.incoming.polling import Polled, poll
-from connectors.fhir.incoming.source import Save, Source, State
+from connectors.fhir.incoming.source import Save, Source, State, Store
 from connectors.fhir.incoming.subscriptions import ensure_subscriptions
 from connectors.folder import sweep
 from connectors.mllp.feed import Feed
@@ -113,7 +113,7 @@ class Watcher:
             subscribed = ensure_subscriptions(
                 self._source, *self._cursor("subscriptions"), self._cursor("hook")[0]
             )
-            self._report("subscription_problem", subscribed.problems)
+            _report(self._source, "subscription_problem", subscribed.problems)
             schedule["subscribe"] = (now + interval).isoformat()
             catch_up |= subscribed.catch_up
         asked = self._cursor("catch_up")[0].get("asked")
@@ -124,7 +124,7 @@ class Watcher:
             or schedule.get("behind")
         ):
             polled = self._poll()
-            self._report("poll_problem", polled.problems)
+            _report(self._source, "poll_problem", polled.problems)
             rounds = _INTERVALS_BETWEEN_SAFETY_POLLS if settings.poll == "off" else 1
             wait = (
                 max(interval, timedelta(seconds=polled.retry_after or 0)) if polled.problems else timedelta(0)
@@ -167,17 +167,22 @@ class Watcher:
         return polled
 
     def fetch(self) -> float | None:
-        name = self._source.name
-        with self._engine.begin() as connection:
-            if not try_lock(connection, Lock.JOB, f"fetch {name}"):
-                return None
-            if not (due := sources.due_fetches(connection, name, _FETCHES_AT_ONCE)):
-                return None
-            fetched = fetch(self._source, due, self._store)
-            self._report("fetch_problem", sorted(set(fetched.reasons.values())))
-            sources.settle_fetches(connection, name, due, fetched.retry, fetched.retry_after or 0)
-        return None if fetched.retry else 0
+        return fetch_due(self._source, self._engine, self._store)
 
-    def _report(self, event: str, problems: Sequence[str]) -> None:
-        for problem in problems:
-            log.warning(event, source=self._source.name, problem=problem)
+
+def fetch_due(source: Source, engine: Engine, keep: Store) -> float | None:
+    """Reads some of the resources that messages only named. Returns 0 if there may be more."""
+    with engine.begin() as connection:
+        if not try_lock(connection, Lock.JOB, f"fetch {source.name}"):
+            return None
+        if not (due := sources.due_fetches(connection, source.name, _FETCHES_AT_ONCE)):
+            return None
+        fetched = fetch(source, due, keep)
+        _report(source, "fetch_problem", sorted(set(fetched.reasons.values())))
+        sources.settle_fetches(connection, source.name, due, fetched.retry, fetched.retry_after or 0)
+    return None if fetched.retry else 0
+
+
+def _report(source: Source, event: str, problems: Sequence[str]) -> None:
+    for problem in problems:
+        log.warning(event, source=source.name, problem=problem)

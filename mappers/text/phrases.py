@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
 import ahocorasick
@@ -37,15 +38,15 @@ def listed(lists: Struct) -> Iterator[tuple[str, str]]:
 
 
 class Phrases(Generic[Meaning]):
-    """Case and hyphens do not count. Of overlapping phrases the first wins, then the longest."""
+    """Case, hyphens and an initial's dot do not count. Of overlaps the first wins, then the longest."""
 
     def __init__(self, entries: Iterable[tuple[str, Meaning]], *, stems_from: int | None = None) -> None:
         """A phrase of at least `stems_from` characters also matches the start of a longer word."""
         meanings: defaultdict[str, set[Meaning]] = defaultdict(set)
         for phrase, meaning in entries:
             if key := spelling(phrase):
-                for gap in ("", " "):
-                    meanings[_CHANGE_OF_SCRIPT.sub(gap, key)].add(meaning)
+                for gap, dot in product(("", " "), (". ", ".", " ")):
+                    meanings[_CHANGE_OF_SCRIPT.sub(gap, key).replace(". ", dot)].add(meaning)
         self._automaton = ahocorasick.Automaton()
         for key, meant in meanings.items():
             whole = is_letter(key[-1]) and (stems_from is None or len(key) < stems_from)

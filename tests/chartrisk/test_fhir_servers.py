@@ -219,6 +219,50 @@ def test_bulk_export_loads_history(site):
     ] * 2
 
 
+def test_bulk_export_brings_the_notes_that_are_only_urls(site):
+    child = Child("8800006")
+    linked = [{"attachment": {"contentType": "text/plain", "url": "Binary/b1"}}]
+    with servers.sekmet() as ehr:
+        ehr.add(child.patient())
+        ehr.add(child.encounter())
+        ehr.add({"resourceType": "Binary", "id": "b1", "contentType": "text/plain", "data": "V2hlZXplLg=="})
+        ehr.add(child.document_reference(20, "", content=linked))
+        read_from(site, ehr)
+        assert "3 resources" in site.run("fhir", "export").stdout
+    notes = site.sql(
+        "SELECT imported FROM audit.messages WHERE type = 'DocumentReference' AND status = 'mapped'"
+    )
+    assert notes == [{"imported": True}]
+
+
+def test_a_gap_in_a_topics_events_brings_what_was_missed(trained):
+    child = Child.here_now("8800007")
+
+    def event(number, resource):
+        status = {
+            "resourceType": "SubscriptionStatus",
+            "type": "event-notification",
+            "subscription": {"reference": "Subscription/s"},
+            "notificationEvent": [
+                {"eventNumber": str(number), "focus": {"reference": f"Observation/{resource['id']}"}}
+            ],
+        }
+        bundle = {"resourceType": "Bundle", "type": "history", "entry": [{"resource": status}]}
+        served.http("POST", "/fhir-hook/fhir", json=bundle, headers={"Authorization": f"Bearer {secret}"})
+
+    secret = (trained.folder / "secrets/hook").read_text().strip()
+    with Ehr() as ehr:
+        ehr.add(child.patient())
+        ehr.add(child.encounter())
+        read_from(trained, ehr)
+        with trained.serving() as served:
+            event(1, ehr.add(child.observation(10, "crp", 120)))
+            eventually(trained.results)
+            ehr.add(child.observation(10, "crp", 12, status="corrected"))
+            event(3, ehr.add(child.observation(20, "wbc", 9)))
+            eventually(lambda: trained.results()[-1]["prediction"][0]["probabilityDecimal"] < 50)
+
+
 def test_no_fault_of_a_server_loses_or_doubles_a_result_or_holds_up_another_destination(trained):
     children = {
         fault: Child.here_now(f"880001{n}") for n, fault in enumerate(["down", "slow", "busy", "drop"])
@@ -284,7 +328,9 @@ def test_doctor_says_what_to_change_and_writes_nothing(site):
     with Ehr(epic=True) as ehr:
         read_from(site, ehr, poll='"last_updated"')
         site.configure(destination(ehr))
+        site.edit("[http]\n", '[http]\ntls = { certificate = "absent.pem" }\n')
         failed = {row["part"]: row["change"] for row in site.rows("doctor", status=1) if not row["ok"]}
         assert {request.method for request in ehr.requests} == {"GET"}
+    assert "http" in failed
     assert "census" in failed["source fhir"]
     assert "Observation" in failed["destination ehr"]

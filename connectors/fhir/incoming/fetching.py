@@ -4,12 +4,11 @@ import json
 from base64 import b64encode
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from connectors.fhir.incoming.source import Source, Store, inbound
+from connectors.fhir.incoming.source import Source, Store, deletion, inbound
 from connectors.fhir.rest.client import FHIR_JSON, FhirClient
 from connectors.fhir.rest.replies import FhirError
 from connectors.fhir.rest.resources import Json, canonical, parse, text
@@ -31,7 +30,7 @@ class Fetched(Struct, kw_only=True):
     refused: list[str] = []
     retry: list[str] = []
     retry_after: float | None = None
-    # Why, for each that was refused, is to be retried, or was stored without an attachment.
+    # Why, for each that was not found, was refused, is to be retried, or was stored without an attachment.
     reasons: dict[str, str] = {}
 
 
@@ -59,7 +58,9 @@ def _fetch_one(source: Source, reference: str, store: Store, fetched: Fetched) -
             return error
         # Only 410 says that it was deleted. A 404 may be about this client's rights.
         if error.status == 410:
-            store([replace(inbound(source.name, _deletion(found.relative)), control_id=found.id)])
+            store([deletion(source.name, found)])
+        else:
+            fetched.reasons[reference] = str(error)
         fetched.gone.append(reference)
         return None
     # Through plain JSON, since the mapper takes no Decimals.
@@ -96,9 +97,3 @@ def _attachment(client: FhirClient, url: str) -> Json:
     else:
         data = b64encode(reply.body).decode()
     return {"resourceType": "Binary", "contentType": content_type, "data": data}
-
-
-def _deletion(reference: str) -> Json:
-    response = {"status": "410", "lastModified": datetime.now(UTC).isoformat()}
-    entry = {"request": {"method": "DELETE", "url": reference}, "response": response}
-    return {"resourceType": "Bundle", "type": "history", "entry": [entry]}

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from connectors.fhir.incoming.source import State, inbound, inbound_bytes
+from connectors.fhir.incoming.source import State, deletion, inbound, inbound_bytes
 from connectors.fhir.rest.resources import canonical, parse, part, parts, reference_to
 from connectors.fhir.settings import FhirSource
 from mappers.errors import SettingsError
@@ -38,28 +38,42 @@ def hook_secret(settings: FhirSource) -> str:
 
 
 def receive(
-    name: str, settings: FhirSource, headers: Mapping[str, str], body: bytes, heard: State, path: str = ""
+    name: str,
+    settings: FhirSource,
+    headers: Mapping[str, str],
+    body: bytes,
+    heard: State,
+    path: str = "",
+    method: str = "POST",
 ) -> Notice:
-    """`path` is the "Type/id" after the hook's own URL, if any. The method makes no difference."""
+    """`path` is the "Type/id" after the hook's own URL, if any."""
     headers = {header.lower(): value for header, value in headers.items()}
     if len(body) > settings.max_bytes:
         return Notice(status=413, reason=f"the body is over max_megabytes ({settings.max_megabytes})")
-    if settings.hook_secret is None or not _authentic(hook_secret(settings), headers, body):
+    secret = hook_secret(settings) if settings.hook_secret else None
+    if secret is None or not (_bears(secret, headers) or _is_signed(secret, headers, body)):
         return Notice(status=401, reason="the secret is missing or wrong")
     if body.strip() in (b"", b"{}"):
-        # Medplum's signature does not cover this header, so the deletion is confirmed by a read.
-        named = address(path or headers.get("x-medplum-deleted-resource", ""))
-        return Notice(fetch=(named.relative,)) if named else Notice(catch_up=True)
+        deleted = path if method == "DELETE" else headers.get("x-medplum-deleted-resource", "")
+        named = address(deleted or path)
+        if settings.base_url:
+            return Notice(fetch=(named.relative,)) if named else Notice(catch_up=True)
+        # A signature covers neither the path nor the headers, so only a read could confirm its deletion.
+        if deleted and named and _bears(secret, headers):
+            return Notice(store=(deletion(name, named),))
+        return Notice(status=400, reason="the call holds no resource, and the source has no base_url to ask")
     if notification := read_notification(body):
         return _topic_notice(name, notification, body, heard)
     message = inbound_bytes(name, body)
     return Notice(status=400 if message.refusal else 200, reason=message.refusal or "", store=(message,))
 
 
-def _authentic(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+def _bears(secret: str, headers: Mapping[str, str]) -> bool:
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer" and _same(token.strip(), secret):
-        return True
+    return scheme.lower() == "bearer" and _same(token.strip(), secret)
+
+
+def _is_signed(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
     signature = headers.get("x-signature", "").lower()
     return bool(signature) and _same(signature, hmac.digest(secret.encode(), body, "sha256").hex())
 

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from connectors.fhir.rest.client import FhirClient
 from connectors.fhir.rest.resources import Json, canonical, parse
 from connectors.fhir.settings import FhirSource
 from mappers.errors import UnreadableError
+from mappers.fhir.addresses import Address
 from mappers.fhir.incoming import describe
 from mappers.messages import Inbound
 
@@ -57,6 +60,14 @@ def inbound_bytes(source: str, raw: bytes) -> Inbound:
         return inbound(source, parse(raw))
     except UnreadableError as error:
         return Inbound(source=source, format="fhir", raw=raw, refusal=str(error))
+
+
+def deletion(source: str, deleted: Address) -> Inbound:
+    """A resource's deletion, in the form in which a server's history gives it."""
+    response = {"status": "410", "lastModified": datetime.now(UTC).isoformat()}
+    entry = {"request": {"method": "DELETE", "url": deleted.relative}, "response": response}
+    history = {"resourceType": "Bundle", "type": "history", "entry": [entry]}
+    return replace(inbound(source, history), control_id=deleted.id)
 
 
 def _described(source: str, raw: bytes) -> Inbound:

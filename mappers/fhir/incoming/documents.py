@@ -119,7 +119,7 @@ def map_report(entry: Entry, found: DiagnosticReport, outcome: Outcome) -> None:
         outcome.facts.append(
             Note(
                 key=key,
-                codes=codes,
+                codes=(*codes, *(code for each in found.category for code in each.codes())),
                 title=found.code.words(),
                 text=text or None,
                 status=status,
@@ -157,6 +157,8 @@ def _text(entry: Entry, renditions: Sequence[Attachment], outcome: Outcome) -> s
         except UnreadableError as error:
             faults.append(str(error))
     if absent and entry.id and not entry.server and not entry.scope.fetched:
+        if not outcome.context.base_url:
+            raise UnreadableError("the attachment is only a URL, and the source has no base_url to ask")
         outcome.references.want(Address("", entry.kind, entry.id))
         raise AttachmentPendingError("the attachment is only a URL, and is yet to be fetched")
     if absent:

@@ -18,6 +18,8 @@ _CLASSES: dict[str, facts.PatientClass] = {
     **dict.fromkeys(("IMP", "ACUTE", "NONAC", "INPATIENT", "I"), "inpatient"),
     **dict.fromkeys(("AMB", "AMBULATORY", "OUTPATIENT", "O"), "outpatient"),
 }
+_CLASS_NAMES: dict[str, facts.PatientClass] = {kind.upper(): kind for kind in _CLASSES.values()}
+_HL7_CLASSES = "ActCode"
 _UNKNOWN_CLASSES = ("", "UNK", "UNKNOWN", "NI")
 _VOID = ("cancelled", "entered-in-error")
 _BEGUN = ("arrived", "triaged", "in-progress", "onleave")
@@ -47,13 +49,15 @@ def map_encounter(entry: Entry, found: Encounter, outcome: Outcome) -> None:
     if status in _VOID:
         outcome.facts.append(event("delete", "delete", updated))
         return
+    if _present_class(found) == "other" and not found.class_.system.endswith(_HL7_CLASSES):
+        outcome.skip(entry.where, "the Encounter's class is not one of HL7's, so it counts as 'other'")
     if status == "planned":
-        planned = event("preadmit", "preadmit", start or updated, patient_class=_class(found.class_))
+        planned = event("preadmit", "preadmit", start or updated, patient_class=_present_class(found))
         outcome.facts.append(replace(planned, released_at=min(planned.occurred_at, updated)))
         return
     if start is None:
         # Its numbers still join it to a visit whose arrival came by another feed.
-        events = [event("update", "update", updated, patient_class=_class(found.class_))]
+        events = [event("update", "update", updated, patient_class=_present_class(found))]
         outcome.skip(entry.where, "the Encounter does not say when it began, so it opens no visit")
     else:
         (_, first), *changes = _classes(found, start, updated, outcome)
@@ -99,7 +103,7 @@ def _classes(
         spans.append((began, outcome.start(phase.period.end, "classHistory.period"), _class(phase.class_)))
     spans.sort(key=lambda span: span[0])
     classes = [(began, kind) for began, _, kind in spans]
-    present = _class(found.class_)
+    present = _present_class(found)
     if not spans:
         return [(start, present)]
     last_began, last_ended, _ = spans[-1]
@@ -118,6 +122,15 @@ def _locations(found: Encounter, start: datetime, outcome: Outcome) -> Iterator[
 
 def _occupied(found: Encounter) -> list[Phase]:
     return [phase for phase in found.location if phase.status not in ("planned", "reserved")]
+
+
+def _present_class(found: Encounter) -> facts.PatientClass | None:
+    """Some EHRs put a code of their own in `class`, and name the patient's class among the types."""
+    stated = _class(found.class_)
+    if stated not in (None, "other") or found.class_.system.endswith(_HL7_CLASSES):
+        return stated
+    named = {_CLASS_NAMES.get(each.words().upper()) for each in found.type} - {None}
+    return named.pop() if len(named) == 1 else stated
 
 
 def _class(coding: Coding) -> facts.PatientClass | None:

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mappers.errors import UnreadableError
+from mappers.facts import ALWAYS, Patient
 from mappers.fhir.addresses import is_id
 from mappers.fhir.decoding import storable
 from mappers.fhir.incoming import resources
@@ -69,6 +70,10 @@ def map_resource(raw: bytes, context: Context) -> Mapped:
         _map(entry, inner, outcome)
     for deletion in contents.deletions:
         _delete(deletion, outcome)
+    # Filed under the number, so that one id with two numbers holds the patient and moves no result.
+    for number, alias in outcome.references.links:
+        key = f"{context.source}|{alias}|link"
+        outcome.facts.append(Patient(key=key, subject=number, identifiers=(alias,), released_at=ALWAYS))
     wanted = outcome.references.wanted
     return Mapped(facts=tuple(outcome.facts), skips=tuple(outcome.skips), wanted=tuple(wanted))
 

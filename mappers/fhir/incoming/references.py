@@ -70,6 +70,8 @@ class References:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.wanted: dict[str, None] = {}
+        # Each record number that a reference gives, with the id of a Patient who cannot be fetched.
+        self.links: dict[tuple[Identifier, Identifier], None] = {}
         # The results of a Bundle mostly repeat the same few references.
         self._patients: dict[tuple[int, str, str], Identifier] = {}
         self._visits: dict[tuple[int, str, str], str | None] = {}
@@ -95,7 +97,12 @@ class References:
             return self.identity(found)
         if isinstance(found, Address) and found.type == "Patient":
             self.want(found)
-            return resource_identifier(bounded(found.base) or self._context.source, found.id)
+            subject = resource_identifier(bounded(found.base) or self._context.source, found.id)
+            if reference.identifier and (found.base or not self._context.base_url):
+                number = self._named(reference.identifier, None)
+                if number and number.authority in self._context.authorities:
+                    self.links[number, subject] = None
+            return subject
         if found is not None or reference.type.rpartition("/")[2] not in ("", "Patient"):
             raise UnreadableError("the subject is not a Patient")
         identifier = _identifier_in(reference, "Patient")
@@ -120,13 +127,15 @@ class References:
         raise UnreadableError("the Patient has no id on a server and no identifier that names one patient")
 
     def record_numbers(self, patient: Entry) -> tuple[Identifier, ...]:
-        """A Patient's current identifiers, the medical record numbers first."""
+        """A Patient's current identifiers: the site's own authorities first, then other record numbers."""
         resource = patient.resource
         if id(resource) not in self._numbers:
             listed = self._current(resource) if isinstance(resource, Patient) else []
             listed.sort(key=lambda each: "MR" not in each.type.tokens())
             named = (self._named(each, None) for each in listed)
-            self._numbers[id(resource)] = tuple(dict.fromkeys(filter(None, named)))
+            numbers = dict.fromkeys(filter(None, named))
+            known = self._context.authorities
+            self._numbers[id(resource)] = tuple(sorted(numbers, key=lambda each: each.authority not in known))
         return self._numbers[id(resource)]
 
     def _current(self, patient: Patient) -> list[BusinessIdentifier]:

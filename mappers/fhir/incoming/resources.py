@@ -163,6 +163,7 @@ class Observation(Valued, frozen=True):
 
 
 class DiagnosticReport(Finding, frozen=True):
+    category: tuple[Concept, ...] = ()
     conclusion: str = ""
     conclusion_code: tuple[Concept, ...] = ()
     presented_form: tuple[Attachment, ...] = ()
@@ -241,6 +242,7 @@ class Hospitalization(Backbone, frozen=True):
 
 class Encounter(Clinical, frozen=True):
     class_: Coding = field(name="class", default=Coding())
+    type: tuple[Concept, ...] = ()
     period: Period = Period()
     status_history: tuple[Phase, ...] = ()
     class_history: tuple[Phase, ...] = ()

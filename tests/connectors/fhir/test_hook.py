@@ -8,7 +8,8 @@ from connectors.fhir.settings import FhirSource, Secret
 from mappers.errors import SettingsError
 
 SECRET = "a-secret-for-the-tests"
-SETTINGS = FhirSource(hook_secret=Secret(env="TEST_HOOK"), max_megabytes=1)
+SETTINGS = FhirSource(base_url="https://ehr.example/r4", hook_secret=Secret(env="TEST_HOOK"), max_megabytes=1)
+PUSH_ONLY = FhirSource(hook_secret=Secret(env="TEST_HOOK"))
 SIGNED = {"Authorization": f"Bearer {SECRET}"}
 LAB = {"resourceType": "Observation", "id": "1", "status": "final"}
 
@@ -91,6 +92,25 @@ def test_what_is_only_named_is_fetched():
         call(b"{}", SIGNED | {"X-Medplum-Deleted-Resource": "Observation/1"}),
     ]
     assert {(each.store, each.fetch, each.catch_up) for each in notices} == {((), ("Observation/1",), False)}
+
+
+def test_a_source_that_cannot_be_read_is_believed_about_a_deletion():
+    notices = [
+        receive("ehr", PUSH_ONLY, SIGNED, b"", {}, "Observation/1", "DELETE"),
+        receive("ehr", PUSH_ONLY, SIGNED | {"X-Medplum-Deleted-Resource": "Observation/1"}, b"{}", {}),
+    ]
+    requests = [json.loads(each.store[0].raw)["entry"][0]["request"] for each in notices]
+    assert requests == [{"method": "DELETE", "url": "Observation/1"}] * 2
+
+
+def test_a_call_that_needs_a_read_is_refused_where_none_can_be_made():
+    only_signed = {"x-signature": hmac.new(SECRET.encode(), b"", "sha256").hexdigest()}
+    notices = [
+        receive("ehr", PUSH_ONLY, SIGNED, b"", {}),
+        receive("ehr", PUSH_ONLY, SIGNED, b"", {}, "Observation/1", "PUT"),
+        receive("ehr", PUSH_ONLY, only_signed, b"", {}, "Observation/1", "DELETE"),
+    ]
+    assert {(each.status, each.store, "base_url" in each.reason) for each in notices} == {(400, (), True)}
 
 
 def test_a_gap_in_the_event_numbers_starts_one_catch_up():

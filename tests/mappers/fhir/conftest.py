@@ -28,7 +28,7 @@ def chart(read):
 
     def resolved(*resources, known_at=23):
         facts = [
-            replace(fact, source="ehr", message_id=number)
+            replace(fact, source="ehr", message_id=number, received_at=hour(23))
             for number, resource in enumerate(resources, 1)
             for fact in read(resource).facts
         ]

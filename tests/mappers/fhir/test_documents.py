@@ -174,3 +174,17 @@ def test_a_culture_reports_coded_conclusions_are_its_isolates(read):
     cultures = read(report(code=concept("600-7"), conclusionCode=isolates)).facts
     assert [culture.organism.display for culture in cultures] == [each["text"] for each in isolates]
     assert len({culture.key for culture in cultures}) == 2
+
+
+def test_a_new_version_whose_text_can_never_be_fetched_takes_back_the_old(read):
+    mapped = read(document({"url": "Binary/1"}, meta=meta(2, 11)), base_url=None)
+    assert ([fact.status for fact in mapped.facts], "no base_url" in reasons(mapped)) == (
+        ["entered-in-error"],
+        True,
+    )
+
+
+def test_a_report_with_a_local_code_is_known_by_its_category(read):
+    category = [concept("RAD", "http://terminology.hl7.org/CodeSystem/v2-0074")]
+    (note,) = read(report(code=concept("X17", "urn:local"), category=category, conclusion="Clear.")).facts
+    assert [code.code for code in note.codes] == ["X17", "RAD"]

@@ -196,3 +196,18 @@ def test_a_request_is_an_order_until_it_is_revoked(chart):
 def test_a_draft_a_proposal_or_a_prohibition_is_no_order(read, change):
     mapped = read(request(**change))
     assert (mapped.facts, len(mapped.skips)) == ((), 1)
+
+
+@pytest.mark.parametrize(
+    ("system", "types", "expected", "reported"),
+    [
+        ("urn:oid:9.9", ["Inpatient", "Hospital Encounter"], "inpatient", False),
+        ("urn:oid:9.9", ["Inpatient", "Emergency"], "other", True),
+        ("urn:oid:9.9", [], "other", True),
+        ("http://terminology.hl7.org/CodeSystem/v3-ActCode", ["Inpatient"], "other", False),
+    ],
+)
+def test_an_ehrs_own_class_is_read_from_the_types_or_reported(read, system, types, expected, reported):
+    changes = {"class": {"system": system, "code": "VR"}, "type": [{"text": each} for each in types]}
+    mapped = read(encounter(**changes))
+    assert (mapped.facts[0].patient_class, "class" in reasons(mapped)) == (expected, reported)

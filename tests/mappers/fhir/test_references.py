@@ -1,5 +1,6 @@
 import pytest
 
+from mappers.chart.identity import identities
 from mappers.facts import Identifier, Lab
 from mappers.identifiers import resource_identifier
 from tests.mappers.fhir.samples import (
@@ -141,3 +142,19 @@ def test_a_resource_with_no_id_is_keyed_by_its_identifier_or_its_content(read):
     numbered = {"identifier": [{"system": "urn:lab", "value": "A1"}]}
     assert key(**numbered) == key(**numbered, status="corrected") != key(**numbered, code=concept("9279-1"))
     assert key() == key() != key(effectiveDateTime="2024-03-02")
+
+
+def test_a_record_number_beside_the_id_names_a_patient_who_cannot_be_fetched(read):
+    lab = observation(subject=ref("Patient/p") | {"identifier": {"system": MRN, "value": "1001"}})
+    (pushed,) = identities(read(lab, base_url=None).facts)
+    assert pushed.identifiers == (NUMBER, CHILD)
+    assert [one.identifiers for one in identities(read(lab).facts)] == [(CHILD,)]
+
+    registered = read(patient(identifier=[{"system": MRN, "value": "2002"}])).facts
+    (contradicted,) = identities([*registered, *read(lab, base_url=None).facts])
+    assert (pushed.held, "two record numbers" in contradicted.held) == (None, True)
+
+
+def test_the_sites_own_authority_gives_the_record_number(read):
+    numbers = [{"system": "urn:oid:9.9", "value": "E1"}, {"system": MRN, "value": "1001"}]
+    assert identities(read(patient(identifier=numbers)).facts)[0].identifiers[0] == NUMBER

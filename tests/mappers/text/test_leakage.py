@@ -18,6 +18,8 @@ def conceal(reader):
         ("Pneumonia (likely M. pneumoniae) with wheeze.", "Pneumonia with wheeze."),
         ("Patchy shadowing on the left suggestive of mycoplasma.", "Patchy shadowing on the left."),
         ("Wheezing suspected mycoplasma no rash", "Wheezing no rash"),
+        ("Cough. M.pneumoniae detected. Eats well.", "Cough. Eats well."),
+        ("Cough. M pneumoniae detected. Eats well.", "Cough. Eats well."),
         ("Rule out mycoplasma. Eats well.", "Eats well."),
         ("咳嗽3天，考虑支原体肺炎，无喘息。", "咳嗽3天，无喘息。"),
         ("孩子咳嗽三天医生说是支原体感染一直发烧", "孩子咳嗽三天，发烧"),

@@ -84,3 +84,8 @@ def test_chosen_types_leave_the_others_out(reader):
 def test_a_misspelt_section_is_refused_with_the_choices(reader):
     with pytest.raises(SettingsError, match=r"text\.sections names exam; the choices are .*examination"):
         reader(sections=("exam",))
+
+
+@pytest.mark.parametrize("code", ["68815-0", "68823-4", "34745-0", "74213-0", "68883-8", "64297-5"])
+def test_a_specialtys_discharge_document_stays_out_even_with_no_title(reader, code):
+    assert text_of(reader().read([note("Went home well.", code=code)])) == ""

@@ -94,7 +94,7 @@ class Alerter:
             self._told_of_database = not self._tell(down, "resolved")
 
     def _reconcile(self, connection: Connection) -> None:
-        """What was told is kept in the database, so a restart repeats nothing and a failed call is made again."""
+        """What was told is stored, so a restart repeats nothing and a failed call is made again."""
         now, before = clock(connection), sources.load_cursor(connection, *_STATE)
         told = dict(before)
         current = {f"{one.alert} {one.subject}": one for one in firing(connection, self._settings)}

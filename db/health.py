@@ -41,7 +41,9 @@ _DESTINATIONS = text("""
 SELECT destination,
     count(*) FILTER (WHERE state = 'pending'), count(*) FILTER (WHERE state = 'held'),
     count(*) FILTER (WHERE state = 'dead'),
-    coalesce(extract(epoch FROM now() - min(logged_at) FILTER (WHERE state = 'pending' AND attempts > 0)), 0)::float8
+    coalesce(
+        extract(epoch FROM now() - min(logged_at) FILTER (WHERE state = 'pending' AND attempts > 0)), 0
+    )::float8
 FROM engine.outbox JOIN log.entries ON seq = outbox.prediction GROUP BY destination
 """)
 

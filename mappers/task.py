@@ -78,6 +78,8 @@ class TextPolicy(Section, frozen=True, kw_only=True):
     restricted: bool = False
     # Names of the target and of its confirming test. A clause that holds one is removed.
     remove_terms: tuple[str, ...] = ()
+    # Sections in which those terms stay, such as the past history.
+    keep_terms_in: tuple[str, ...] = ()
     max_characters: Annotated[int, Meta(ge=100)] = 8000
     # Which end of a longer text is kept. The log records how much was left out.
     keep: Literal["earliest", "latest"] = "earliest"

@@ -163,6 +163,7 @@ class TextRules(Section, frozen=True, kw_only=True):
         for setting, named, known in (
             ("note_types", policy.note_types, self.note_type_keys),
             ("sections", policy.sections, self.section_keys),
+            ("keep_terms_in", policy.keep_terms_in, self.section_keys),
         ):
             if unknown := sorted(set(named) - known):
                 choices = ", ".join(sorted(known))

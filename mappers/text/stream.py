@@ -121,7 +121,9 @@ class TextReader:
         # A confirming test may be a catalogue item. It stays in the text, to go with its clause.
         found = [m for m in found if not self._concealer.mentions(folded[m.cut.start : m.cut.end])]
         marks = {span: _mark(folded[span[0] : span[1]]) for span in {m.sentence for m in found}}
-        rest = self._concealer.conceal(cut_out(text, (m.cut for m in found))) if shown else ""
+        rest = cut_out(text, (m.cut for m in found)) if shown else ""
+        if rest and key not in self._policy.keep_terms_in:
+            rest = self._concealer.conceal(rest)
         if rest != text and not any(map(str.isalnum, rest)):
             rest = ""
         kept = tuple(rest[start:end] for start, end in sentences(fold(rest)))

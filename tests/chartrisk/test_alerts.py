@@ -56,7 +56,8 @@ def break_everything(jobs):
         "UPDATE engine.messages SET received_at = now() - interval '2 hours'",
         "INSERT INTO engine.rescores (identifier_id, due_at) VALUES (1, now() - interval '10 minutes')",
         "UPDATE engine.outbox SET attempts = 3",
-        "SET session_replication_role = replica; UPDATE log.entries SET logged_at = now() - interval '10 minutes'",
+        "SET session_replication_role = replica;"
+        "UPDATE log.entries SET logged_at = now() - interval '10 minutes'",
     ):
         jobs.folder.sql(statement, role="superuser")
     version = jobs.folder.predictions(CHILD)[0]["model_version"]

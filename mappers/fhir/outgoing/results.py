@@ -13,7 +13,7 @@ from mappers.fhir.outgoing.elements import (
 from mappers.fhir.outgoing.narrative import narrative
 from mappers.prediction import Prediction, Risk
 from mappers.streams import Origin
-from mappers.wording import clock_time, finding, rationale, summary
+from mappers.wording import clock_time, finding, input_name, input_value, rationale, summary
 
 _STATUSES = {"scored": "final", "amended": "amended"}
 _SURVEY = {"system": "http://terminology.hl7.org/CodeSystem/observation-category", "code": "survey"}
@@ -127,9 +127,9 @@ def _measured(risk: Risk, placing: Placing) -> Json:
 def _basis(prediction: Prediction, placing: Placing, citable: tuple[str, ...]) -> list[Json]:
     """The inputs, one entry a source resource. Note text is never copied: it may be restricted."""
     inputs: list[tuple[Origin | None, str]] = [
-        (lab.origin, f"{item} {lab.comparator or ''}{lab.value:g} {lab.unit}")
+        (lab.origin, f"{input_name(prediction, item)} {input_value(prediction, item)}")
         if lab.kind == "coded"
-        else (lab.origin, f"{item} from a note")
+        else (lab.origin, f"{input_name(prediction, item)} from a note")
         for item, lab in prediction.streams.labs.items()
     ]
     inputs += [(passage.origin, "note text") for passage in prediction.streams.passages]

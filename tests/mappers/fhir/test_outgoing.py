@@ -110,7 +110,7 @@ def test_only_inputs_from_the_same_server_are_cited_by_reference():
     basis = risk_assessment(SCORED, HERE)["basis"]
     cited = ["Observation/bp", None, "DocumentReference/triage", "DiagnosticReport/film"]
     assert [each.get("reference") for each in basis] == cited
-    assert basis[1] == {"display": "crp <5 mg/L (2024-03-01 13:15 UTC)"}
+    assert basis[1] == {"display": "Crp <5 mg/L (2024-03-01 13:15 UTC)"}
     assert [each.get("reference") for each in observation(SCORED, HERE)["derivedFrom"]] == [*cited[:3], None]
     assert not any("reference" in each for each in risk_assessment(SCORED, ELSEWHERE)["basis"])
 

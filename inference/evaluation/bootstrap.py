@@ -36,14 +36,18 @@ def resamples(patients: Integers, cells: int, seed: int) -> Iterator[Floats]:
         yield np.stack([np.bincount(draw, minlength=count) for draw in draws], axis=1, dtype=float)[patients]
 
 
-def estimate(values: Floats) -> Estimate | None:
-    """From a metric's value in the sample, followed by its values in the resamples."""
+def estimate(values: Floats, is_distance: bool = False) -> Estimate | None:
+    """From a metric's value in the sample, followed by its values in the resamples.
+
+    The noise of resampling only ever adds to a distance, such as calibration error, so that is taken off.
+    """
     value, others = float(values[0]), values[1:][~np.isnan(values[1:])]
     if np.isnan(value):
         return None
     # Ten hits out of ten are ten in every resample, which does not make them certain.
     if len(others) <= (1 - _MOST_UNDEFINED) * (len(values) - 1) or np.ptp(others) < 1e-12:
         return Estimate(value)
+    if is_distance:
+        others = (others - others.mean() + value).clip(0)
     low, high = np.quantile(others, [0.025, 0.975]).tolist()
-    # Resampling adds noise, and so biases an error such as ECE upward.
     return Estimate(value, min(low, value), max(high, value))

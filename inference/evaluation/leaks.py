@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import ExtraTreesRegressor
 
 from inference.evaluation.phrases import MIN_PATIENTS, telling_phrases
 from inference.evaluation.splits import targets_of
@@ -139,8 +139,16 @@ def _leaking_group(
     weights = np.zeros(labs.shape[1])
     weights[[place for one in columns for place in one.places]] = _together(_values(labs, columns), truths)[1]
     ranked = sorted(columns, key=lambda one: -weights[one.places].sum())
-    groups = (ranked[:size] for size in range(2, _LARGEST_GROUP + 1))
-    group = next((one for one in groups if _together(_values(labs, one), truths)[0][0] >= _TOGETHER), ranked)
+
+    def settles(group: Sequence[_Column]) -> bool:
+        return bool(_together(_values(labs, group), truths)[0][0] >= _TOGETHER)
+
+    group = ranked
+    if settles(leading := ranked[:_LARGEST_GROUP]):
+        group = leading
+        for column in reversed(leading):
+            if len(group) > 2 and settles(fewer := [one for one in group if one is not column]):
+                group = fewer
     yield Caution(
         kind="columns",
         subjects=tuple(one.name for one in group),
@@ -163,7 +171,7 @@ def _telling_gaps(
         yield Caution(
             kind="missingness",
             subjects=tuple(leading),
-            message=f"Which inputs are missing tells {outcomes[aurocs.argmax()]} without any of their values "
+            message=f"Which inputs are missing tells {outcomes[int(aurocs.argmax())]} without their values "
             f"(AUROC {auroc:.2f}), above all for {_listed([f'“{name}”' for name in leading])}. A model can "
             "live on what clinicians chose to order, and will fail when that habit changes.",
         )
@@ -208,11 +216,12 @@ def _together(values: Floats, targets: Floats) -> tuple[Floats, Floats]:
     """A small forest's AUROC for each class, on rows that each tree did not see, and each input's weight."""
     if len(values) < 2 * MIN_PATIENTS:
         return np.zeros(targets.shape[1]), np.zeros(values.shape[1])
-    forest = RandomForestRegressor(
+    forest = ExtraTreesRegressor(
         60,
         min_samples_leaf=3,
         max_features=min(values.shape[1], max(5, round(values.shape[1] ** 0.5))),
         max_samples=min(len(values), 1500),
+        bootstrap=True,
         oob_score=True,
         random_state=0,
     )

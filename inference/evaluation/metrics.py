@@ -219,7 +219,7 @@ def _joined(parts: Sequence[Values]) -> Values:
 
 
 def _estimates(values: Values) -> Metrics:
-    return {name: estimate(one) for name, one in values.items()}
+    return {name: estimate(one, is_distance=name == "ece") for name, one in values.items()}
 
 
 def _paired(gaps: Floats) -> Difference | None:

@@ -20,7 +20,7 @@ def synthetic(labs=lambda ill, draw: {}, text=lambda ill, draw: "", patients=300
     for row in range(600):
         ill = row % patients % 3 == 0
         values = {"marker": draw.gauss(ill, 1), "noise": draw.random()} | labs(ill, draw)
-        words = f"{draw.choice(['dry', 'wet'])} cough {text(ill, draw)} since {draw.randint(1, 9)} days"
+        words = f"{draw.choice(['dry', 'wet'])} {draw.randint(1, 9)} {text(ill, draw)}"
         streams = Streams(
             labs={name: LabValue(value=value) for name, value in values.items()},
             passages=(Passage(text=words),),
@@ -33,6 +33,12 @@ def synthetic(labs=lambda ill, draw: {}, text=lambda ill, draw: "", patients=300
 def test_a_fair_predictor_and_noise_raise_nothing():
     assert synthetic() == {}
     assert synthetic(lambda ill, draw: {f"code={n}": n == draw.randrange(50) for n in range(50)}) == {}
+
+
+@pytest.mark.parametrize("rows", [0, 1, 50])
+def test_too_few_rows_or_one_outcome_raise_nothing(rows):
+    examples = [Example(streams=Streams(), labels=(), group=str(row)) for row in range(rows)]
+    assert found(examples, "binary", ["event"], {"marker": "", "noise": ""}) == {}
 
 
 def test_a_code_leaks_though_its_numbers_have_no_order():

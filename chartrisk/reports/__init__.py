@@ -1,0 +1,1 @@
+"""Evaluates a table, a task or a model, and writes the report."""

@@ -19,7 +19,7 @@ from connectors.mllp.feed import Feed
 from connectors.mllp.sender import OruDestination
 from connectors.mllp.tls import ServerTls
 from db import backlog, models
-from db.facts import authorities_seen
+from db.facts import authorities_seen, authorities_without_adt
 from mappers.errors import ChartriskError
 from mappers.facts import Identifier
 from mappers.identifiers import is_resource_identifier
@@ -55,9 +55,15 @@ def _database(site: Site) -> Iterator[Finding]:
         durable = connection.scalar(text("SHOW fsync")) == "on"
         live = sorted(task for task, mode in models.versions_in_use(connection) if mode == "live")
         stuck, seen = backlog.stuck(connection), authorities_seen(connection)
+        apart = authorities_without_adt(connection)
     yield Finding(
         durable, f"it answers, with fsync {'on' if durable else 'off'}", "" if durable else "Turn it on."
     )
+    if apart and len(apart) < len(seen):
+        what = f"results come under authorities that no ADT message uses: {', '.join(apart[:10])}"
+        yield Finding(
+            True, what, "They are other patients. If they should not be, set the feed's default_authority."
+        )
     if live:
         yield Finding(True, f"{', '.join(live)}: a model is live")
     else:

@@ -165,6 +165,20 @@ def identifier_ids(connection: Connection, charts: Iterable[int]) -> dict[Identi
     return {Identifier(row.authority, row.value): row.id for row in rows}
 
 
+_UNREGISTERED = text("""
+SELECT authority FROM (SELECT id, format, type FROM engine.messages ORDER BY id DESC LIMIT 10000) recent
+JOIN engine.facts ON message_id = recent.id JOIN engine.identifiers i ON i.id = identifier_id
+WHERE format = 'hl7'
+    AND NOT EXISTS (SELECT FROM engine.identifiers linked WHERE linked.chart = i.chart AND linked.id <> i.id)
+GROUP BY authority HAVING NOT bool_or(type LIKE 'ADT%') ORDER BY authority
+""")
+
+
+def authorities_without_adt(connection: Connection) -> Sequence[str]:
+    """Of the last 10,000 messages' authorities, those that no ADT uses and that are linked to no other."""
+    return connection.scalars(_UNREGISTERED).all()
+
+
 def authorities_seen(connection: Connection) -> Sequence[str]:
     return connection.scalars(
         select(identifiers.c.authority).distinct().order_by(identifiers.c.authority)

@@ -101,6 +101,8 @@ class Encounter(Fact, frozen=True, kw_only=True, tag="encounter"):
     disposition: str | None = None
     # Other names of the same visit, such as the visit number of a FHIR Encounter.
     aliases: tuple[str, ...] = ()
+    # The visit that a FHIR Encounter says it is part of.
+    part_of: str | None = None
 
 
 class Lab(Fact, frozen=True, kw_only=True, tag="lab"):

@@ -9,6 +9,7 @@ from mappers.facts import Fact
 
 # Triage samples are often taken before the desk registers the patient.
 _BEFORE_ARRIVAL = timedelta(hours=6)
+_DAY = timedelta(days=1)
 
 
 class VisitFinder:
@@ -46,16 +47,18 @@ class VisitFinder:
         """The few visits that might hold this time, of the thousands that a patient can have."""
         seconds = time.timestamp()
         first = bisect_left(self._arrivals, (seconds - self._longest.total_seconds(),))
-        last = bisect_right(self._arrivals, (seconds + _BEFORE_ARRIVAL.total_seconds(), len(self._visits)))
+        last = bisect_right(self._arrivals, (seconds + _DAY.total_seconds(), len(self._visits)))
         indexes = [index for _, index in self._arrivals[first:last]] + self._open_ended
         return {index: self._visits[index] for index in indexes}
 
     def _by_time(self, fact: Fact, time: datetime) -> int | None:
         candidates = {index: visit for index, visit in self._near(time).items() if _may_hold(visit, fact)}
+        # A time of midnight is usually just a date.
+        early = _BEFORE_ARRIVAL if time.hour or time.minute or time.second else _DAY
         fitting = covering(time, candidates) or [
             index
             for index, visit in candidates.items()
-            if visit.arrived_at and timedelta() < visit.arrived_at - time <= _BEFORE_ARRIVAL
+            if visit.arrived_at and timedelta() < visit.arrived_at - time <= early
         ]
         return fitting[0] if len(fitting) == 1 else None
 

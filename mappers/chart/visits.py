@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mappers.chart.groups import Groups
+from mappers.chart.parts import folded_into_wholes, twins
 from mappers.facts import Encounter, Merge, PatientClass
 
 Key = TypeVar("Key")
@@ -68,7 +69,10 @@ def is_external_name(name: str) -> bool:
 def visits(events: Sequence[Encounter], merges: Sequence[Merge]) -> list[Visit]:
     """One patient's visits. The events come oldest version first."""
     names: Groups[str] = Groups()
-    retired = set()
+    events, wholes = folded_into_wholes(events)
+    retired = set(wholes)
+    for one, other in (*wholes.items(), *twins(events)):
+        names.join(one, other)
     for merge in merges:
         old, new = _name(merge.prior_visit, merge.prior_account), _name(merge.visit, merge.account)
         if merge.scope == "account":

@@ -188,3 +188,8 @@ def test_a_killed_role_is_restarted_and_a_killed_serve_leaves_nothing_running(si
     eventually(
         lambda: not [one for one in started if one.is_running() and one.status() != psutil.STATUS_ZOMBIE]
     )
+
+
+def test_doctor_notices_results_whose_authority_no_admission_uses(site):
+    site.load([A.admit(), A.labs(10, crp=5).replace(b"^^^HOSP^MR", b"^^^LAB^MR")])
+    assert [row["what"][-5:] for row in site.rows("doctor") if "no ADT" in row["what"]] == [": LAB"]

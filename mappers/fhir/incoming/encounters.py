@@ -40,6 +40,7 @@ def map_encounter(entry: Entry, found: Encounter, outcome: Outcome) -> None:
         occurred_at=updated,
         account=bounded(next(accounts, "")) or None,
         aliases=tuple(number for number in visit_numbers(found) if number != visit),
+        part_of=outcome.references.visit(entry, found.part_of),
         **filing,
     )
 

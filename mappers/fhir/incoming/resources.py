@@ -248,6 +248,7 @@ class Encounter(Clinical, frozen=True):
     class_history: tuple[Phase, ...] = ()
     location: tuple[Phase, ...] = ()
     hospitalization: Hospitalization = Hospitalization()
+    part_of: Reference | None = None
 
     def backbones(self) -> Iterable[Backbone]:
         return (*self.status_history, *self.class_history, *self.location, self.hospitalization)

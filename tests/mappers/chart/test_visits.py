@@ -229,3 +229,47 @@ def test_a_databases_empty_time_is_no_arrival_discharge_death_or_report_time(emp
     corrected = corrected.replace(f"|{A.stamp(200)}\r".encode(), f"|{empty}\r".encode())
     stay = stay_of(A.admit(**fields), A.adt("A08", 5, **fields), A.labs(10, crp=50), corrected)
     assert (stay.arrived_at, stay.ended_at, values(stay)) == (ARRIVAL, None, [("crp", 7)])
+
+
+def part(name, start, end, kind):
+    period = {"start": A.at(start).isoformat(), "end": A.at(end).isoformat()}
+    whole = {"reference": "Encounter/e1001"}
+    return A.encounter(id=name, identifier=[], status="finished", period=period, partOf=whole) | {
+        "class": {"code": kind}
+    }
+
+
+def test_the_parts_of_an_encounter_are_one_stay_that_outlasts_them():
+    in_ward = A.observation(70, "crp", 5, encounter={"reference": "Encounter/ward"})
+    stay = stay_of(
+        A.patient(), A.encounter(), part("ed", -90, 0, "EMER"), part("ward", 60, 90, "IMP"), in_ward
+    )
+    assert (stay.visit.names, stay.arrived_at, stay.ended_at) == (
+        ("V1001", "Encounter/e1001"),
+        A.at(-90),
+        None,
+    )
+    assert (classes(stay), values(stay)) == (["emergency", "inpatient"], [("crp", 5)])
+
+
+def test_a_newborns_encounter_is_its_own_though_it_is_part_of_the_mothers():
+    baby = Child("2002")
+    chart = chart_of(
+        A.patient(), A.encounter(), baby.patient(), baby.encounter(partOf={"reference": "Encounter/e1001"})
+    )
+    assert [stay.visit.names[0] for stay in chart.stays] == ["V1001", "V2002"]
+
+
+def test_an_encounter_with_another_number_is_the_hl7_visit_that_began_with_it():
+    messages = A.admit(), A.labs(10, crp=5), A.patient(), A.observation(20, "wbc", 9)
+    assert values(stay_of(*messages, A.encounter(identifier=[]))) == [("crp", 5), ("wbc", 9)]
+    assert (
+        len(chart_of(*messages, A.encounter(identifier=[], period={"start": A.at(300).isoformat()})).stays)
+        == 2
+    )
+
+
+def test_a_result_with_only_a_date_joins_the_visit_of_that_day():
+    dated = A.observation(20, "wbc", 9, effectiveDateTime="2026-03-01")
+    del dated["encounter"]
+    assert values(stay_of(A.admit(), A.patient(), dated)) == [("wbc", 9)]

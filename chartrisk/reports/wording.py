@@ -75,7 +75,7 @@ def _what(evaluation: Evaluation) -> str:
         return sentence
     [(key, cases)] = found.events.items()
     share = _percent(cases / found.rows)
-    return f"{sentence} Of these, {cases:,} ({share}) had the outcome “{subject.classes[key]}”."
+    return f"{sentence} The outcome “{subject.classes[key]}” occurred in {cases:,} ({share})."
 
 
 def _binary(evaluation: Evaluation) -> Iterator[str]:

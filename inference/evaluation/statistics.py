@@ -32,7 +32,8 @@ def bin_of(risks: Floats) -> Integers:
 def answers(risks: Floats, shape: Shape, threshold: float) -> Floats:
     """1 for each class that the model would name: the most probable, or all that reach the threshold."""
     if shape == "multiclass":
-        return np.eye(risks.shape[1])[risks.argmax(axis=1)]
+        named: Floats = np.eye(risks.shape[1])[risks.argmax(axis=1)]
+        return named
     return (risks >= threshold).astype(float)
 
 

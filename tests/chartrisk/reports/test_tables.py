@@ -34,7 +34,7 @@ def test_a_table_gets_one_page_that_needs_nothing_else(evaluate, tmp_path):
         "Male",
     ]
     assert "few_events" in kinds(found)
-    assert "30 (33%) had the outcome “Outcome”" in found.text
+    assert "The outcome “Outcome” occurred in 30 (33%)" in found.text
     assert "Synthetic" not in found.text
     assert len(found.page.xpath("//figure/svg")) == 4
     assert not found.page.xpath("//script | //link | //img | //*[@src or @href or @style]")
@@ -114,6 +114,15 @@ def test_a_model_on_its_own_training_table_is_warned_of_and_its_card_is_inert(ev
     assert kinds(found)[0] == "overlap"
     assert "Test card" in found.page.xpath("//h3/text()")
     assert not found.page.xpath("//script | //img | //a")
+
+
+def test_a_class_that_the_model_never_learned_counts_against_it(evaluate, run, tmp_path):
+    rows = [{"Note": f"sign{number % 14}", "Outcome": f"class {number % 14}"} for number in range(280)]
+    known = save(tmp_path / "t.csv", [row for row in rows if row["Outcome"] != "class 13"])
+    assert run("train", "--table", known, *TABLE, "--out", tmp_path / "m").status == 0
+    found = evaluate(tmp_path / "m", "--table", save(tmp_path / "new.csv", rows), "--label", "outcome")
+    assert found.figures.performance.metrics["accuracy"].value == pytest.approx(13 / 14)
+    assert "The commonest mistakes" in found.text
 
 
 def test_a_table_with_no_case_gives_no_auroc(evaluate, model, tmp_path):

@@ -158,8 +158,9 @@ def pretraining(folder: Path) -> None:
         with tempfile.TemporaryDirectory() as out:
             result = pretrain(kind, texts, Path(out), encoder=SCRATCH, epochs=2)
             print(f"  {kind}: held-out loss {result.loss_before:.2f} to {result.loss_after:.2f}", flush=True)
-            plain = trial.family(ModelChoice(family=family, encoder=SCRATCH), None, "from nothing")
-            trial.family(ModelChoice(family=family, encoder=out), plain, "pre-trained")
+            model = partial(ModelChoice, family=family, options={"members": 1})
+            plain = trial.family(model(encoder=SCRATCH), None, "from nothing")
+            trial.family(model(encoder=out), plain, "pre-trained")
 
 
 def main() -> None:

@@ -94,15 +94,13 @@ class Transformer(TextEncoder):
         rows = [torch.cat([state[: self._kept] for state in islice(states, len(text))]) for text in windows]
         padded = nn.utils.rnn.pad_sequence(rows, batch_first=True).float()
         lengths = torch.tensor([len(row) for row in rows], device=self.device)
-        pooled: Tensor = self.pool(
-            padded, torch.arange(padded.shape[1], device=self.device) < lengths[:, None]
-        )
+        mask = torch.arange(padded.shape[1], device=self.device) < lengths[:, None]
+        pooled: Tensor = self.pool(padded, mask)
         return pooled
 
     def _states(self, ids: Tensor, mask: Tensor | None = None) -> Tensor:
-        with mixed_precision(
-            self.device, bf16_pays(self.device, self.channels) if self.training else self._bf16
-        ):
+        bf16 = bf16_pays(self.device, self.channels) if self.training else self._bf16
+        with mixed_precision(self.device, bf16):
             states: Tensor = self.body(ids, attention_mask=mask)[0]
         return states
 

@@ -42,10 +42,9 @@ def train(
     The same call with the same `checkpoints` folder resumes an interrupted run.
     """
     design = design_of(model)
-    if taken := [
-        name for name in attachments if name in (MANIFEST, CHECKSUMS) or name.startswith("members/")
-    ]:
-        raise ChartriskError(f"An attachment cannot be named {taken[0]!r}, which the bundle uses.")
+    for name in attachments:
+        if name in (MANIFEST, CHECKSUMS) or name.startswith("members/"):
+            raise ChartriskError(f"An attachment cannot be named {name!r}, which the bundle uses.")
     cases = Cases.of(examples, shape, classes, inputs)
     design = _for_streams_present(design, cases, model.family)
     encoder = model.encoder if design.text and design.learner == "network" else None
@@ -54,7 +53,7 @@ def train(
 
         encoder = default_encoder(language)
 
-    folds = cases.folds(seed % 2**32)
+    folds = cases.folds(seed % 2**31)
     identity = f"{cases.digest()} {design}" if checkpoints else ""
     files = dict(attachments)
     results = []
@@ -69,17 +68,13 @@ def train(
 
     logits, targets = (np.concatenate(part) for part in zip(*results, strict=True))
     calibration = calibrate(logits, targets, shape, cases.targets)
-    ages = [
-        lab.value
-        for example in examples
-        if (lab := example.streams.labs.get("age")) and np.isfinite(lab.value)
-    ]
+    has_bf16 = design.text == "transformer"
     manifest = Manifest(
         family=model.family,
         shape=shape,
         classes=tuple(classes),
         inputs=dict(inputs) if design.labs else {},
-        ages=(float(min(ages)), float(max(ages))) if ages else None,
+        ages=_ages(examples),
         synthetic=synthetic,
         language=language,
         encoder=encoder,
@@ -88,9 +83,7 @@ def train(
         validation=metrics(calibrated(logits, shape, calibration), targets, shape),
         options=design,
         calibration=calibration,
-        bf16_drift=_bf16_drift(member, held_out, results[-1][0], calibration)
-        if design.text == "transformer"
-        else None,
+        bf16_drift=_bf16_drift(member, held_out, results[-1][0], calibration) if has_bf16 else None,
     )
     return Bundle.build(manifest, files)
 
@@ -124,6 +117,12 @@ def _for_streams_present(design: Design, cases: Cases, family: str) -> Design:
             "Check the inputs, or choose another family."
         )
     return msgspec.structs.replace(design, text=text, labs=labs)
+
+
+def _ages(examples: Sequence[Example]) -> tuple[float, float] | None:
+    found = (example.streams.labs.get("age") for example in examples)
+    ages = [float(age.value) for age in found if age and np.isfinite(age.value)]
+    return (min(ages), max(ages)) if ages else None
 
 
 def _counts(cases: Cases, classes: Sequence[str], held_out: int) -> Counts:

@@ -4,13 +4,18 @@ import os
 import signal
 import sys
 import threading
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from chartrisk.cli.options import SiteOption, open_site
 from chartrisk.cli.output import print_json
+
+if TYPE_CHECKING:
+    from chartrisk.database import Database
+    from chartrisk.site import Site
 
 commands = typer.Typer()
 
@@ -72,11 +77,12 @@ def serve(
         # A mistake in any file of etc/ is reported now, and not at the first message.
         _ = site.tasks
     with open_database(site) as database:
+        announce = partial(_announce, site, database)
         if role:
-            ROLES[role](site, database, stop, _tell_parent if is_child else _announce)
+            ROLES[role](site, database, stop, _tell_parent if is_child else announce)
             return
         with supervised(site.folder, roles_needed(site)) as addresses:
-            _announce(addresses)
+            announce(addresses)
             stop.wait()
 
 
@@ -90,7 +96,17 @@ def _tell_parent(addresses: dict[str, str]) -> None:
     sys.stdout.flush()
 
 
-def _announce(addresses: dict[str, str]) -> None:
-    for name, address in addresses.items():
-        print(f"Listening: {name} on {address}")
-    print("Ready. Ctrl-C stops it.", flush=True)
+def _announce(site: "Site", database: "Database", addresses: dict[str, str]) -> None:
+    from chartrisk.console.access.accounts import LINK_HOURS, first_link
+    from chartrisk.console.address import console_url
+
+    lines = [f"Listening: {name} on {address}" for name, address in addresses.items()]
+    lines.append("Ready. Ctrl-C stops it.")
+    if "http" in addresses:
+        url = console_url(site.settings.http, int(addresses["http"].rpartition(":")[2]))
+        with database.engine.begin() as connection:
+            link = first_link(connection)
+        lines.append(f"Console: {url}{link or ''}")
+        if link:
+            lines.append(f"That link makes the first administrator. It works once, for {LINK_HOURS} hours.")
+    print("\n".join(lines), flush=True)

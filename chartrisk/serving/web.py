@@ -1,4 +1,4 @@
-"""The HTTP port: health, metrics, the FHIR rest-hook and our public keys. No route shows patient data."""
+"""The HTTP port: health, metrics, the FHIR rest-hook, our public keys and the console."""
 
 import socket
 import threading
@@ -13,6 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import Engine
 from starlette.requests import ClientDisconnect
 
+from chartrisk.console.app import console_routes
 from chartrisk.logs import describe
 from chartrisk.serving.metrics import SiteMetrics
 from chartrisk.site import Site
@@ -80,24 +81,35 @@ def make_app(site: Site, engine: Engine) -> FastAPI:
         except ClientDisconnect:
             return _outcome(400, "the body was cut off")
         path = request.path_params.get("path", "")
-        notice = await run_in_threadpool(_take, engine, name, source, request.headers, bytes(body), path)
+        notice = await run_in_threadpool(
+            _take, engine, name, source, request.headers, bytes(body), path, request.method
+        )
         return Response() if notice.status == 200 else _outcome(notice.status, notice.reason)
 
+    app.router.routes.extend(console_routes(site, engine))
     return app
 
 
 def _take(
-    engine: Engine, name: str, source: FhirSource, headers: Mapping[str, str], body: bytes, path: str
+    engine: Engine,
+    name: str,
+    source: FhirSource,
+    headers: Mapping[str, str],
+    body: bytes,
+    path: str,
+    method: str,
 ) -> Notice:
     """Commits all that a notification brings or asks for, before it is answered."""
-    notice = receive(name, source, headers, body, {}, path)
+    notice = receive(name, source, headers, body, {}, path, method)
     if notice.status != 200 and not notice.store:
         return notice
     with engine.begin() as connection:
         if notice.heard is not None:
             # Event numbers are compared with the last heard, one notification at a time.
             lock(connection, Lock.JOB, f"hook {name}")
-            notice = receive(name, source, headers, body, sources.load_cursor(connection, name, "hook"), path)
+            notice = receive(
+                name, source, headers, body, sources.load_cursor(connection, name, "hook"), path, method
+            )
             sources.save_cursor(connection, name, "hook", notice.heard or {})
         inbox.store(connection, notice.store)
         if source.base_url:

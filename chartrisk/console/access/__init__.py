@@ -1,0 +1,1 @@
+"""Who may see the console: accounts, passwords, sessions and tokens."""

@@ -1,0 +1,1 @@
+"""The console's own tables, and the queries behind its pages."""

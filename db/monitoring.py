@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, select, text
 
 from db.tables import models
-from mappers.facts import Identifier
+from mappers.facts import Code, Identifier
 
 
 class FirstNumber(Struct, frozen=True, kw_only=True, gc=False):
@@ -68,3 +68,85 @@ def trained_at(connection: Connection, version: str) -> datetime:
         select(models.c.created_at).where(models.c.version == version)
     ).scalar_one()
     return time
+
+
+class Assessed(Struct, frozen=True, kw_only=True, gc=False):
+    """A stay that a model said anything about, in shadow or live."""
+
+    chart: int
+    visit: str
+    since: datetime
+    # Of the leading class, in the last number that it gave. None if it only ever abstained.
+    probability: float | None
+
+
+_ASSESSED = text("""
+WITH own AS (
+    SELECT assessment, min(seq) AS first, min(logged_at) AS since,
+        max(seq) FILTER (WHERE action IN ('scored', 'amended')) AS last
+    FROM log.entries WHERE model_version = :version AND kind = 'prediction' GROUP BY assessment
+), stays AS (
+    SELECT i.chart, a.standing ->> 'visit' AS visit,
+        min(first) AS first, min(since) AS since, max(last) AS last
+    FROM own JOIN engine.assessments a ON a.id = assessment
+    JOIN engine.identifiers i ON i.id = a.identifier_id
+    GROUP BY 1, 2
+)
+SELECT chart, visit, since, (e.summary #>> '{risks,0,probability}')::float8 AS probability
+FROM stays LEFT JOIN log.entries e ON e.seq = last ORDER BY first DESC
+""")
+
+
+def assessed_stays(connection: Connection, version: str) -> list[Assessed]:
+    """Newest first."""
+    return [Assessed(**row._asdict()) for row in connection.execute(_ASSESSED, {"version": version})]
+
+
+class Tally(Struct, frozen=True, kw_only=True):
+    # "number", "abstained" or "withdrawn". None for the tally of everything.
+    said: str | None
+    # A number's band, or the reason that there is none.
+    name: str | None
+    statements: int
+    patients: int
+    # The patients of whom this is the last that was said.
+    patients_at_last: int
+    since: datetime | None
+
+
+_TALLIES = text("""
+WITH own AS (
+    SELECT e.logged_at, CASE WHEN e.action IN ('scored', 'amended') THEN 'number' ELSE e.action END AS said,
+        coalesce(e.summary #>> '{risks,0,band}', e.summary ->> 'reason') AS name, i.chart,
+        e.seq = max(e.seq) OVER (PARTITION BY i.chart) AS is_last
+    FROM log.entries e
+    JOIN engine.assessments a ON a.id = e.assessment JOIN engine.identifiers i ON i.id = a.identifier_id
+    WHERE e.model_version = :version AND e.kind = 'prediction' AND e.logged_at >= :since
+)
+SELECT said, name, count(*) AS statements, count(DISTINCT chart) AS patients,
+    count(*) FILTER (WHERE is_last) AS patients_at_last, min(logged_at) AS since
+FROM own GROUP BY GROUPING SETS ((), (said, name)) ORDER BY said NULLS FIRST, name
+""")
+
+
+def tallies(connection: Connection, version: str, since: datetime) -> list[Tally]:
+    """The tally of everything comes first."""
+    return [
+        Tally(**row._asdict()) for row in connection.execute(_TALLIES, {"version": version, "since": since})
+    ]
+
+
+_UNMAPPED_BEFORE = text("""
+SELECT DISTINCT source, skip #>> '{code,0}' AS code, skip #>> '{code,1}' AS system
+FROM (
+    SELECT source, skips FROM engine.messages WHERE received_at < :time AND skips IS NOT NULL
+    ORDER BY id DESC LIMIT 20000
+) latest, json_array_elements(skips) skip
+WHERE skip -> 'code' IS NOT NULL
+""")
+
+
+def unmapped_before(connection: Connection, time: datetime) -> set[tuple[str, Code]]:
+    """The codes, without their names, that each feed's last messages before that time already had."""
+    rows = connection.execute(_UNMAPPED_BEFORE, {"time": time})
+    return {(row.source, Code(row.code, row.system)) for row in rows}

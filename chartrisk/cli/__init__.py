@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from chartrisk.cli import (
+    audit,
     database,
     evaluate,
     fhir,
@@ -15,10 +16,12 @@ from chartrisk.cli import (
     inspect,
     messages,
     models,
+    monitor,
     outcomes,
     patients,
     site,
     training,
+    users,
 )
 from chartrisk.cli.options import SiteOption, choose_site
 from mappers.errors import ChartriskError, SettingsError
@@ -39,10 +42,13 @@ for module in (
     evaluate,
     outcomes,
     models,
+    monitor,
     messages,
     patients,
+    users,
     fhir,
     database,
+    audit,
 ):
     app.add_typer(module.commands)
 

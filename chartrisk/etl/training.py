@@ -65,6 +65,7 @@ def train_task(
     actor: str,
     progress: Progress,
 ) -> Bundle:
+    from inference.drift import PROFILE, profile
     from inference.training import train
 
     definition = site.definition(name)
@@ -79,7 +80,10 @@ def train_task(
             language=site.settings.language,
             seed=seed,
             synthetic=site.settings.kind == "demo",
-            attachments={DEFINITION: definition_json},
+            attachments={
+                DEFINITION: definition_json,
+                PROFILE: msgspec.json.encode(profile(found, definition.inputs)),
+            },
             progress=progress,
             checkpoints=checkpoints,
         )

@@ -107,14 +107,14 @@ def _rows(
             (
                 one
                 for one in firsts
-                if one.visit in _names(stay) and one.patient in person.identity.identifiers
+                if one.visit in names_of(stay) and one.patient in person.identity.identifiers
             ),
             None,
         )
         opened = [span for span in spans(task, stay) if first and span.opens_at <= first.moment]
         if first is None or not opened:
             continue
-        if stay.arrived_at <= trained_at and _labelled(task, own, trained_at).intersection(_names(stay)):
+        if stay.arrived_at <= trained_at and _labelled(task, own, trained_at).intersection(names_of(stay)):
             continue
         happened = None if person.identity.held else labels(task, stay, opened[-1], now)
         if happened is None:
@@ -140,9 +140,9 @@ def _labelled(task: Task, own: Sequence[AnyFact], time: datetime) -> set[str]:
         name
         for stay in resolve(own, time).stays
         if (windows := spans(task, stay)) and labels(task, stay, windows[0], time) is not None
-        for name in _names(stay)
+        for name in names_of(stay)
     }
 
 
-def _names(stay: Stay) -> tuple[str, ...]:
+def names_of(stay: Stay) -> tuple[str, ...]:
     return *stay.visit.names, *stay.visit.retired_names

@@ -16,7 +16,7 @@ from chartrisk.etl.training import gather_examples, train_task
 from chartrisk.site import Site, create_site
 from connectors.mllp.admission import to_inbound
 from db import models
-from tests.hospital import ARRIVAL, Child
+from tests.hospital import Child
 
 TASK = """
 title = "Test task"
@@ -48,9 +48,10 @@ class Ward:
         self.chance, self._numbers = random.Random(0), itertools.count(700001)
         self._scorer = ChartScorer(site, self.engine)
 
-    def child(self, **details):
-        born, sex = f"{self.chance.randint(2016, 2024)}0115", self.chance.choice("FM")
-        child = Child.here_now(str(next(self._numbers)), born=born, sex=sex, **details)
+    def child(self, days_ago=0):
+        child = Child.here_now(str(next(self._numbers)), sex=self.chance.choice("FM"))
+        child.arrival -= timedelta(days=days_ago)
+        child.born = f"{child.arrival - timedelta(days=self.chance.randint(400, 3600)):%Y%m%d}"
         child.sick = self.chance.random() < 0.5
         return child
 
@@ -59,7 +60,7 @@ class Ward:
         gauss = self.chance.gauss
         return [
             child.admit(),
-            child.labs(5, temperature=round(gauss(38, 0.6), 1)),
+            child.labs(5, temperature=round(gauss(37.5 + child.sick, 0.6), 1)),
             child.labs(20, wbc=round(gauss(10, 2), 1), hemoglobin=round(gauss(120, 10))),
             child.labs(
                 30, crp=round(10 ** gauss(0.8 + 0.6 * child.sick, 0.3), 1), creatinine=round(gauss(40, 6))
@@ -78,11 +79,9 @@ class Ward:
         while (wait := self._scorer.run()) is not None and wait < 0.2:
             time.sleep(wait)
 
-    def add_history(self, count):
-        children = [self.child() for _ in range(count)]
-        for days, child in enumerate(children):
-            child.arrival = ARRIVAL - timedelta(days=days)
-        self.hear(*(message for child in children for message in (*self.arrival(child), self.leaving(child))))
+    def add_history(self, count, spoil=bytes):
+        children = [self.child(days_ago=10 + number) for number in range(count)]
+        self.hear(*(spoil(one) for child in children for one in (*self.arrival(child), self.leaving(child))))
 
     def train(self, seed=0):
         found, _ = gather_examples(self.site, self.engine, "fever", lambda *_: None)
@@ -104,7 +103,7 @@ class Ward:
 
 
 @contextmanager
-def open_ward(folder, history):
+def open_ward(folder, history, spoil=bytes):
     create_site(folder, "production")
     for shipped in (folder / "etc/tasks").iterdir():
         shipped.unlink()
@@ -112,6 +111,6 @@ def open_ward(folder, history):
     site = Site(folder)
     with open_database(site) as database:
         ward = Ward(site, database)
-        ward.add_history(history)
+        ward.add_history(history, spoil)
         ward.version = ward.train()
         yield ward

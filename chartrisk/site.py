@@ -18,7 +18,7 @@ from mappers.errors import SettingsError
 from mappers.identifiers import Authorities
 from mappers.labs.catalogue import Catalogue
 from mappers.messages import Context, Format
-from mappers.task import Task
+from mappers.task import ModelChoice, Task
 from mappers.text.rules import TextRules
 
 SHIPPED_ETC = Path(__file__).with_name("etc")
@@ -71,6 +71,15 @@ class Etc:
     def definition(self, task: str) -> Definition:
         require_known("task", [task], self.tasks)
         return Definition(task=self.tasks[task], items=self.catalogue.items, text_rules=self.text_rules)
+
+    def model_of(self, task: Task) -> ModelChoice:
+        """The task's choice, with an encoder that is a folder of the site found there."""
+        encoder = self.folder / (task.model.encoder or "")
+        return (
+            replace(task.model, encoder=str(encoder))
+            if task.model.encoder and encoder.is_dir()
+            else task.model
+        )
 
     def context(self, name: str, format: Format) -> Context:
         """How to read the messages of one feed or FHIR source."""

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from chartrisk.cli.options import JsonOption, SiteOption, open_site
-from chartrisk.cli.output import print_json, printable, progress_bars
-from chartrisk.cli.training import (
-    _TABLE,
+from chartrisk.cli.model_options import (
+    TABLE,
     Columns,
     DecimalOption,
     EncoderOption,
@@ -18,11 +16,13 @@ from chartrisk.cli.training import (
     LanguageOption,
     SeedOption,
     TextOption,
-    _overridden,
-    _parse_options,
-    _refuse,
-    _say,
+    overridden,
+    parse_options,
+    refuse,
+    say,
 )
+from chartrisk.cli.options import JsonOption, SiteOption, open_site
+from chartrisk.cli.output import print_json, printable, progress_bars
 from mappers.errors import SettingsError
 from mappers.task import ModelChoice
 
@@ -47,7 +47,7 @@ def evaluate(
             help="A task or a registered model of the site or, with --table, a model's file.",
         ),
     ] = None,
-    table: Annotated[Path | None, _TABLE] = None,
+    table: Annotated[Path | None, TABLE] = None,
     label: Annotated[Columns, _column("The outcome. Several yes/no columns are multi-label.")] = None,
     text: TextOption = None,
     drop: Annotated[Columns, _column("A column to leave out. Repeatable.")] = None,
@@ -91,7 +91,7 @@ def evaluate(
     for path in (out, out.with_suffix(".json")):
         check_destination(path, *(Path(one) for one in (table, name) if one))
     if time:
-        _refuse("--time", folds=folds, repeats=repeats)
+        refuse("--time", folds=folds, repeats=repeats)
 
     from chartrisk.reports.plan import Plan
     from chartrisk.reports.tables import Described, evaluate_saved, evaluate_table
@@ -101,9 +101,9 @@ def evaluate(
     def choose(model: ModelChoice | None) -> ModelChoice | None:
         """None stands for a model that is already trained."""
         if model is None:
-            _refuse("a trained model", family=family, encoder=encoder, option=option)
-            _refuse("a trained model", folds=folds, repeats=repeats, no_streams=no_streams)
-        return model and _overridden(model, family, encoder, _parse_options(option or []))
+            refuse("a trained model", family=family, encoder=encoder, option=option)
+            refuse("a trained model", folds=folds, repeats=repeats, no_streams=no_streams)
+        return model and overridden(model, family, encoder, parse_options(option or []))
 
     plan = Plan(folds=folds, repeats=repeats, each_stream=not no_streams)
     roles = Roles(
@@ -117,11 +117,11 @@ def evaluate(
     described = Described(time=time, age=age, sex=sex, synthetic=synthetic)
     if name:
         reading = {"text": text, "drop": drop, "number": number, "category": category, "language": language}
-        _refuse("a task or a trained model", time=time, **reading)
+        refuse("a task or a trained model", time=time, **reading)
     with progress_bars() as progress:
         if table is None:
-            _refuse("a site", label=label, group=group, age=age, sex=sex, synthetic=synthetic)
-            _refuse("a site", encoding=encoding, decimal=decimal)
+            refuse("a site", label=label, group=group, age=age, sex=sex, synthetic=synthetic)
+            refuse("a site", encoding=encoding, decimal=decimal)
             found = _on_site(folder, str(name), choose, plan, seed, progress)
         elif model := choose(None if name else ModelChoice()):
             found = evaluate_table(
@@ -132,7 +132,7 @@ def evaluate(
                 language=language,
                 plan=plan,
                 seed=seed,
-                say=_say,
+                say=say,
                 progress=progress,
             )
         else:
@@ -150,14 +150,18 @@ def _on_site(
     progress: Callable[[str, int, int], None],
 ) -> "Evaluation":
     from chartrisk.database import open_database
-    from chartrisk.reports.history import evaluate_site, model_of
+    from chartrisk.reports.history import evaluate_site
+    from db.reports import save_report
 
     site = open_site(folder)
-    model = choose(model_of(site, site.tasks[name]) if name in site.tasks else None)
+    model = choose(site.model_of(site.tasks[name]) if name in site.tasks else None)
     with open_database(site) as database:
-        return evaluate_site(
+        found = evaluate_site(
             site, database.engine, name, model=model, plan=plan, seed=seed, progress=progress
         )
+        with database.engine.begin() as connection:
+            save_report(connection, "evaluation", found.subject.task or name, found.subject.version, found)
+    return found
 
 
 def _write(evaluation: "Evaluation", out: Path, as_json: bool) -> None:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from chartrisk.cli.model_options import EncodingOption
 from chartrisk.cli.options import SiteOption, actor, open_site
 from chartrisk.cli.output import progress_bars
-from chartrisk.cli.training import EncodingOption
 
 commands = typer.Typer()
 

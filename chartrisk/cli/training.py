@@ -6,10 +6,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
+from chartrisk.cli.model_options import (
+    TABLE,
+    Columns,
+    DecimalOption,
+    EncoderOption,
+    EncodingOption,
+    LanguageOption,
+    SeedOption,
+    TextOption,
+    overridden,
+    parse_options,
+    refuse,
+    say,
+)
 from chartrisk.cli.options import JsonOption, SiteOption, actor, open_site
-from chartrisk.cli.output import note, print_json, printable, progress_bars
+from chartrisk.cli.output import print_json, printable, progress_bars
 from mappers.errors import SettingsError
 from mappers.task import ModelChoice
 
@@ -18,28 +32,11 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_TABLE = typer.Option(metavar="FILE", help="A table: CSV, TSV, a workbook, Parquet or JSON Lines.")
-TextOption = Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of text. Repeatable.")]
-EncodingOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Of a file that is not UTF-8, such as cp1252 or gb18030.")
-]
-DecimalOption = Annotated[
-    Literal[".", ","] | None, typer.Option(help="The decimal mark, where 1,234 or 1.234 could be either.")
-]
-EncoderOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A name on the Hugging Face hub, a folder, or 'scratch'.")
-]
-LanguageOption = Annotated[
-    str | None, typer.Option(metavar="CODE", help="The text's language, which picks the default encoder.")
-]
-SeedOption = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same model.")]
-Columns = list[str] | None
-
 
 @commands.command()
 def train(
     task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="A task of the site.")] = None,
-    table: Annotated[Path | None, _TABLE] = None,
+    table: Annotated[Path | None, TABLE] = None,
     label: Annotated[
         Columns, typer.Option(metavar="COL", help="The outcome. Several yes/no columns are multi-label.")
     ] = None,
@@ -73,10 +70,10 @@ def train(
 
     An interrupted run resumes when the same command is given again.
     """
-    options = _parse_options(option or [])
+    options = parse_options(option or [])
     if task is not None:
-        _refuse("a TASK", table=table, out=out, encoding=encoding, decimal=decimal, language=language)
-        _refuse("a TASK", label=label, text=text, drop=drop, number=number, category=category, group=group)
+        refuse("a TASK", table=table, out=out, encoding=encoding, decimal=decimal, language=language)
+        refuse("a TASK", label=label, text=text, drop=drop, number=number, category=category, group=group)
         _train_task(folder, task, family, encoder, options, seed, as_json)
         return
     if table is None or not label or out is None:
@@ -86,7 +83,7 @@ def train(
     from chartrisk.tables.reading.sheet import Source
     from chartrisk.tables.training import train_table
 
-    model = _overridden(ModelChoice(), family, encoder, options)
+    model = overridden(ModelChoice(), family, encoder, options)
     roles = Roles(
         labels=label,
         texts=text or [],
@@ -98,7 +95,7 @@ def train(
     with progress_bars() as progress:
         source = Source(table, encoding, decimal)
         bundle = train_table(
-            source, roles, out, model=model, language=language, seed=seed, say=_say, progress=progress
+            source, roles, out, model=model, language=language, seed=seed, say=say, progress=progress
         )
     _print_model(
         bundle, as_json, f"It is in {out}. Next: chartrisk predict MODEL --table FILE --out FILE.csv"
@@ -108,7 +105,7 @@ def train(
 @commands.command()
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `train --table` wrote.")],
-    table: Annotated[Path, _TABLE],
+    table: Annotated[Path, TABLE],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The file for the probabilities.")],
     keep: Annotated[
         Columns, typer.Option(metavar="COL", help="A column to copy to the output, as ids are. Repeatable.")
@@ -123,7 +120,7 @@ def predict(
 
     with progress_bars() as progress:
         source = Source(table, encoding, decimal)
-        done = predict_table(model, source, out, keep=keep or [], say=_say, progress=progress)
+        done = predict_table(model, source, out, keep=keep or [], say=say, progress=progress)
     if as_json:
         print_json([done])
     else:
@@ -145,7 +142,7 @@ def pretrain(
             metavar="[FILE|DIR]...", help="Plain text: a text a line, or in a folder a text a file."
         ),
     ] = None,
-    table: Annotated[Path | None, _TABLE] = None,
+    table: Annotated[Path | None, TABLE] = None,
     text: TextOption = None,
     not_in: Annotated[
         str | None,
@@ -171,18 +168,18 @@ def pretrain(
         raise SettingsError("--table FILE and --text COL go together.")
     with progress_bars() as progress:
         if table and text:
-            _refuse("a table", not_in=not_in)
+            refuse("a table", not_in=not_in)
             if files:
                 raise SettingsError("Give text files or --table, not both.")
             texts = corpus.from_table(Source(table, encoding), text)
         elif files:
-            _refuse("text files", not_in=not_in)
+            refuse("text files", not_in=not_in)
             texts = corpus.from_files(files, encoding)
         else:
             from chartrisk.database import open_database
             from chartrisk.etl import training
 
-            _refuse("the site's notes", encoding=encoding)
+            refuse("the site's notes", encoding=encoding)
             site = open_site(folder)
             language = language or site.settings.language
             with open_database(site) as database:
@@ -224,61 +221,23 @@ def _train_task(
 
     site = open_site(folder)
     task = site.definition(name).task
-    own = task.model
-    if own.encoder and (site.folder / own.encoder).is_dir():
-        own = replace(own, encoder=str(site.folder / own.encoder))
-    model = _overridden(own, family, encoder, options)
+    model = overridden(site.model_of(task), family, encoder, options)
     with open_database(site) as database, progress_bars() as progress:
         found, left_out = gather_examples(site, database.engine, name, progress)
-        _say(f"Stays seen: {len(found) + left_out.total()}")
+        say(f"Stays seen: {len(found) + left_out.total()}")
         for reason, count in left_out.most_common():
-            _say(f"  {count:>7} left out: {reason}")
-        _say(f"Labelled: {len(found)}, of {len({example.group for example in found})} patients")
+            say(f"  {count:>7} left out: {reason}")
+        say(f"Labelled: {len(found)}, of {len({example.group for example in found})} patients")
         having = Counter(label for example in found for label in example.labels)
         for outcome in task.outcome.classes:
-            _say(f"  {having[outcome.key]:>7} {outcome.name}")
+            say(f"  {having[outcome.key]:>7} {outcome.name}")
         if task.outcome.shape != "multiclass":
-            _say(f"  {sum(not example.labels for example in found):>7} without")
+            say(f"  {sum(not example.labels for example in found):>7} without")
         bundle = train_task(
             site, database.engine, name, found, model=model, seed=seed, actor=actor(), progress=progress
         )
     promote = f"chartrisk models promote {bundle.version} --reason ..."
     _print_model(bundle, as_json, f"It runs in shadow, so no result reaches a chart until: {promote}")
-
-
-def _overridden(
-    model: ModelChoice, family: str | None, encoder: str | None, options: Mapping[str, str]
-) -> ModelChoice:
-    """The choice with the command line's changes, checked before any data is read."""
-    from inference.families import design_of
-
-    if family and family != model.family:
-        chosen = ModelChoice(family=family)
-        # An encoder suits only the kind of text model that it was made for.
-        model = (
-            replace(chosen, encoder=model.encoder)
-            if design_of(chosen).text == design_of(model).text
-            else chosen
-        )
-    model = replace(model, encoder=encoder or model.encoder, options={**model.options, **options})
-    design_of(model)
-    return model
-
-
-def _parse_options(pairs: list[str]) -> dict[str, str]:
-    parts = [pair.partition("=") for pair in pairs]
-    if not all(name and value for name, _, value in parts):
-        raise SettingsError("--option takes NAME=VALUE, such as epochs=10.")
-    return {name.strip().replace("-", "_"): value.strip() for name, _, value in parts}
-
-
-def _refuse(chosen: str, **options: object) -> None:
-    if given := [name for name, value in options.items() if value]:
-        raise SettingsError(f"--{given[0].replace('_', '-')} does not go with {chosen}.")
-
-
-def _say(line: str) -> None:
-    note(printable(line))
 
 
 def _print_model(bundle: "Bundle", as_json: bool, next_step: str) -> None:

@@ -68,13 +68,6 @@ def evaluate_site(
     return _evaluate_version(site, engine, entry, registered, seed, progress)
 
 
-def model_of(site: Site, task: Task) -> ModelChoice:
-    """The task's choice, with an encoder that is a folder of the site found there."""
-    own = task.model
-    is_folder = own.encoder and (site.folder / own.encoder).is_dir()
-    return replace(own, encoder=str(site.folder / str(own.encoder))) if is_folder else own
-
-
 def _evaluate_task(
     site: Site,
     engine: Engine,
@@ -90,7 +83,7 @@ def _evaluate_task(
             shape=outcome.shape,
             classes=[one.key for one in outcome.classes],
             inputs=definition.inputs,
-            model=choice or model_of(site, definition.task),
+            model=choice or site.model_of(definition.task),
             language=site.settings.language,
             seed=seed,
         )

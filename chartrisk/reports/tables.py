@@ -12,8 +12,8 @@ from chartrisk.reports.plan import Cohort, Plan, evaluate_fixed, evaluate_proced
 from chartrisk.tables.columns.inputs import Layout, out_of_range, read_rows
 from chartrisk.tables.columns.labels import read_labels
 from chartrisk.tables.corpus import language_of
-from chartrisk.tables.dataset import Roles, _groups, load_dataset
-from chartrisk.tables.prediction import _layout, _score
+from chartrisk.tables.dataset import Roles, groups_of, load_dataset
+from chartrisk.tables.prediction import layout_of, score_rows
 from chartrisk.tables.reading.cells import truth, usual_spelling, value_of, values_of
 from chartrisk.tables.reading.measures import Measures
 from chartrisk.tables.reading.sheet import Sheet, Source
@@ -100,7 +100,7 @@ def evaluate_saved(
 ) -> Evaluation:
     """Of `roles`, only the labels and the group count: the bundle says how to read the rest."""
     bundle = Bundle.load(model)
-    manifest, layout = bundle.manifest, _layout(bundle, model)
+    manifest, layout = bundle.manifest, layout_of(bundle, model)
     wanted = roles.labels or (manifest.classes if manifest.shape == "multilabel" else ())
     if not wanted:
         raise SettingsError("Name the column of true outcomes with --label COL.")
@@ -113,8 +113,8 @@ def evaluate_saved(
             f"{source.path}: most numbers of {', '.join(map(repr, shifted))} lie far outside the model's "
             "range. Check the unit and the decimal mark."
         )
-    scores, _ = _score(bundle, rows.streams, progress)
-    groups = _groups(sheet, sheet.headings(filter(None, [roles.group])))
+    scores, _ = score_rows(bundle, rows.streams, progress)
+    groups = groups_of(sheet, sheet.headings(filter(None, [roles.group])))
     examples, risks = {}, []
     for row, (own, score) in enumerate(zip(labels, scores, strict=True)):
         if own is not None and score:

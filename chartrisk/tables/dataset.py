@@ -70,7 +70,7 @@ def load_dataset(source: Source, roles: Roles, design: Design) -> Dataset:
         negative=labels.negative,
     )
     rows = read_rows(sheet, layout)
-    groups = _groups(sheet, by_role["group"])
+    groups = groups_of(sheet, by_role["group"])
     examples = [
         Example(streams=streams, labels=classes, group=group)
         for streams, classes, group in zip(rows.streams, labels.rows, groups, strict=True)
@@ -102,7 +102,7 @@ def _named(sheet: Sheet, roles: Roles) -> dict[str, str]:
     return named
 
 
-def _groups(sheet: Sheet, headings: Sequence[str]) -> list[str]:
+def groups_of(sheet: Sheet, headings: Sequence[str]) -> list[str]:
     ids = values_of(sheet.columns[headings[0]]) if headings else [None] * len(sheet.lines)
     # No id twice, yet rows with none: each stands on its patient's first row only, as merged cells do.
     on_first_rows = ids[0] is not None and len(set(ids) - {None}) == len(ids) - ids.count(None)

@@ -49,7 +49,7 @@ def predict_table(
     if out.suffix.lower() in (*WORKBOOKS, *PARQUET, *JSON_LINES):
         raise SettingsError(f"The predictions are written as CSV, so --out cannot end in {out.suffix}.")
     bundle = Bundle.load(model)
-    layout = _layout(bundle, model)
+    layout = layout_of(bundle, model)
     sheet = Sheet(source, layout.names)
     copied = dict.fromkeys([*filter(None, map(sheet.heading, layout.identifiers)), *sheet.headings(keep)])
     rows = read_rows(sheet, layout)
@@ -63,7 +63,7 @@ def predict_table(
             "that the model was trained on. Check the unit and the decimal mark, or leave the cells empty."
         )
 
-    scores, unreadable = _score(bundle, rows.streams, progress)
+    scores, unreadable = score_rows(bundle, rows.streams, progress)
     classes = [*filter(None, [layout.negative]), *bundle.manifest.classes]
     by_line = {
         line: [
@@ -90,7 +90,7 @@ def predict_table(
     return done
 
 
-def _layout(bundle: Bundle, path: Path) -> Layout:
+def layout_of(bundle: Bundle, path: Path) -> Layout:
     if LAYOUT not in bundle.files:
         raise SettingsError(
             f"{path} was not trained on a table. `chartrisk train --table` makes one that is."
@@ -101,7 +101,7 @@ def _layout(bundle: Bundle, path: Path) -> Layout:
         raise ChartriskError(f"{path} is from another version of chartrisk. Train it again.") from None
 
 
-def _score(
+def score_rows(
     bundle: Bundle, rows: Sequence[Streams], progress: Progress
 ) -> tuple[list["Score | None"], set[int]]:
     """Each row's score, and the rows whose text the model cannot read, which are scored without it."""

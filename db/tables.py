@@ -51,6 +51,7 @@ messages = Table(
     UniqueConstraint("digest", "source", name="messages_once"),
     Index("messages_pending", "imported", "id", postgresql_where=text("status = 'pending'")),
     Index("messages_failed", "id", postgresql_where=text("status = 'failed'")),
+    Index("messages_live", "source", "received_at", postgresql_where=text("NOT imported")),
     Index("messages_control_id", "control_id"),
 )
 

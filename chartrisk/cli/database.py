@@ -1,4 +1,4 @@
-"""`chartrisk db` and `chartrisk audit`."""
+"""`chartrisk db`."""
 
 import os
 import subprocess
@@ -6,15 +6,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from chartrisk.cli.options import JsonOption, SiteOption, open_site
-from chartrisk.cli.output import note, print_json
-from mappers.errors import ChartriskError
+from chartrisk.cli.options import SiteOption, open_site
+from chartrisk.cli.output import note
+from mappers.errors import ChartriskError, SettingsError
 
 commands = typer.Typer()
 db = typer.Typer(help="Reach the site's Postgres.", no_args_is_help=True)
-audit = typer.Typer(help="Check the prediction log.", no_args_is_help=True)
 commands.add_typer(db, name="db")
-commands.add_typer(audit, name="audit")
 
 RoleOption = Annotated[Literal["owner", "engine", "auditor"], typer.Option(help="The role to connect as.")]
 _LINGER_SECONDS = 600
@@ -34,7 +32,7 @@ def url(role: RoleOption = "auditor", folder: SiteOption = None) -> None:
         if external_url() is None:
             embedded.linger(site.state, _LINGER_SECONDS)
         elif role == "auditor":
-            note("On an external server, its administrator gives this role a login and a password.")
+            note("On an external server this role has no login. `chartrisk audit logins add NAME` makes one.")
         print(database.urls[role])
 
 
@@ -64,6 +62,25 @@ def shell(
 
 
 @db.command()
+def listen(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 5433,
+    folder: SiteOption = None,
+) -> None:
+    """Open a loopback port to the embedded server until stopped, for auditors' logins."""
+    import asyncio
+
+    from chartrisk.database import external_url, open_database
+    from db.server import embedded
+    from db.server.relay import relay
+
+    if external_url():
+        raise SettingsError("This site uses an external server. Auditors connect to that directly.")
+    site = open_site(folder)
+    with open_database(site), embedded.running(site.state) as server:
+        asyncio.run(relay(server.socket, port, lambda at: print(f"Listening on 127.0.0.1:{at}", flush=True)))
+
+
+@db.command()
 def upgrade(folder: SiteOption = None) -> None:
     """Bring the schema up to date. Needed only where the engine's own role may not."""
     from chartrisk.database import open_database
@@ -80,20 +97,3 @@ def stop(folder: SiteOption = None) -> None:
 
     if not embedded.stop_lingering(open_site(folder).state):
         raise ChartriskError("Postgres stays up, since `serve` or another command is using it.")
-
-
-@audit.command()
-def verify(as_json: JsonOption = False, folder: SiteOption = None) -> None:
-    """Check every link of the log's hash chain."""
-    from chartrisk.database import open_database
-    from db.log import chain
-
-    with open_database(open_site(folder)) as database, database.engine.connect() as connection:
-        checked = chain.verify(connection)
-    if as_json:
-        print_json([checked])
-    if checked.problem:
-        raise ChartriskError(f"The chain is broken: {checked.problem}.")
-    if not as_json:
-        purged = f", {checked.purged} of them without their details" if checked.purged else ""
-        print(f"The chain is intact: {checked.entries} entries{purged}. Its head is {checked.head}.")

@@ -1,15 +1,17 @@
 """The models that a worker has loaded. It follows the registry, so a promotion needs no restart."""
 
 import math
+import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import msgspec
 from cachetools import LRUCache
-from sqlalchemy import Engine
+from sqlalchemy import Connection, Engine
 
 from chartrisk.site import Site
 from db import models
+from db.log.chain import last_purge
 from inference.bundle import Bundle, Manifest
 from mappers.episodes.builder import Definition, StreamBuilder
 from mappers.episodes.drafts import Model
@@ -18,6 +20,9 @@ from mappers.errors import ChartriskError
 if TYPE_CHECKING:
     from inference.scoring import Scorer
 
+# Retention purges in batches, and loading the models again after each would stall scoring.
+_SECONDS_BETWEEN_FORGETTING = 60
+
 
 class Registry:
     def __init__(self, site: Site, engine: Engine) -> None:
@@ -25,6 +30,17 @@ class Registry:
         self._engine = engine
         self._models: LRUCache[str, Model] = LRUCache(64)
         self._scorers: dict[str, Scorer] = {}
+        self._forgot_at = -math.inf
+        with engine.connect() as connection:
+            self._purge = last_purge(connection)
+
+    def forget_purged(self, connection: Connection) -> None:
+        """After a purge, drops the models along with all that they have cached of patients' notes."""
+        purge, now = last_purge(connection), time.monotonic()
+        if purge != self._purge and now > self._forgot_at + _SECONDS_BETWEEN_FORGETTING:
+            self._purge, self._forgot_at = purge, now
+            self._models.clear()
+            self._scorers.clear()
 
     def model(self, version: str) -> Model:
         if version not in self._models:

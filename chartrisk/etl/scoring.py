@@ -55,6 +55,7 @@ class ChartScorer:
     def run(self) -> float | None:
         """Scores one batch. Returns the seconds until the next chart is due."""
         with self._engine.begin() as connection:
+            self._registry.forget_purged(connection)
             if self._gives_way(connection):
                 return 0.1
             charts = scoring.claim_charts(connection, 1 if self._singly else BATCH)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from db.server import keeper, locks, postmaster, programs
-from db.server.cluster import Cluster
+from db.server.cluster import SOCKET, Cluster
 from db.server.roles import ROLES, SUPERUSER, Role
 from mappers.errors import ChartriskError
 
@@ -21,6 +21,10 @@ class Server:
     @property
     def superuser_url(self) -> str:
         return self._cluster.url(SUPERUSER)
+
+    @property
+    def socket(self) -> Path:
+        return self._cluster.socket_dir / SOCKET
 
     @property
     def bin_dir(self) -> Path:

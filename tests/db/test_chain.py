@@ -1,17 +1,22 @@
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import psycopg
 import pytest
+from sqlalchemy import exc, text
 
 from db.log.chain import Entry, append, verify
 
+ASSESSMENT = uuid4()
 
-def write(engine, count=3):
+
+def write(engine, count=3, assessment=ASSESSMENT):
     entry = Entry(
         kind="prediction",
         action="scored",
         task="test",
         model_version="v1",
+        assessment=assessment,
         summary={"probability": 1e-05, "band": "élevé"},
         detail={"subject": {"identifiers": [["HOSP", "7700001"]]}},
     )
@@ -72,10 +77,44 @@ def test_a_superusers_change_is_found(engine, urls, tampering, problem):
     assert checked(engine).problem == problem
 
 
-def test_the_chain_names_no_patient_and_verifies_without_the_details(engine, urls):
+def test_an_old_finding_hides_no_later_one(engine, urls):
+    write(engine, 30)
+    as_superuser(urls, "DELETE FROM log.entries WHERE seq IN (2, 3)")
+    as_superuser(urls, "UPDATE log.entries SET task = 'x' WHERE seq > 10")
+    problem = checked(engine).problem
+    assert problem.startswith("entries 2 to 3 are missing; entry 11 was altered; ")
+    assert problem.endswith("; and 11 more")
+
+
+def log_purge(connection, assessment):
+    summary = {"assessments": [assessment]}
+    entry = Entry(kind="purge", action="request", task="", model_version="", summary=summary, detail={})
+    return append(connection, [entry])[0]
+
+
+PURGE = text("SELECT log.purge(:entry, CAST(:ids AS bigint[]), '{}', '{}', '{}')")
+
+
+def test_the_chain_names_no_patient_and_verifies_after_a_logged_purge(engine, urls):
     write(engine)
+    write(engine, assessment=uuid4())
     with psycopg.connect(urls["owner"]) as owner:
         assert "7700001" not in str(owner.execute("SELECT * FROM log.entries").fetchall())
-        assert len(set(owner.execute("SELECT detail_hash FROM log.entries"))) == 3
-        owner.execute("DELETE FROM log.details WHERE patient_identifier = '7700001'")
+        assert len(set(owner.execute("SELECT detail_hash FROM log.entries"))) == 6
+    with engine.begin() as connection:
+        connection.execute(PURGE, {"entry": log_purge(connection, ASSESSMENT), "ids": []})
     assert (checked(engine).purged, checked(engine).problem) == (3, None)
+
+    as_superuser(urls, "DELETE FROM log.details WHERE seq = 5")
+    assert checked(engine).problem == "the details of entry 5 were deleted with no logged purge"
+
+
+@pytest.mark.parametrize("abuse", ["no purge", "an old purge", "an unlisted message"])
+def test_the_engine_deletes_only_what_the_purge_that_it_is_logging_lists(engine, abuse):
+    write(engine)
+    with engine.connect() as connection:
+        entry = write(engine)[0] if abuse == "no purge" else log_purge(connection, ASSESSMENT)
+        if abuse == "an old purge":
+            connection.commit()
+        with pytest.raises(exc.ProgrammingError, match="must be logged first"):
+            connection.execute(PURGE, {"entry": entry, "ids": [1] if abuse == "an unlisted message" else []})

@@ -37,9 +37,20 @@ def test_a_schema_from_a_later_release_is_refused(engine, urls):
         pass
 
 
+def test_every_audit_view_and_each_of_its_columns_has_a_comment(engine):
+    query = text("""
+        SELECT relname || '.' || attname, obj_description(c.oid) || col_description(c.oid, attnum)
+        FROM pg_class c JOIN pg_attribute ON attrelid = c.oid WHERE relnamespace = 'audit'::regnamespace""")
+    with engine.connect() as connection:
+        comments = dict(connection.execute(query).all())
+    assert "predictions.probability" in comments
+    assert [column for column, comment in comments.items() if not comment] == []
+
+
 @pytest.mark.parametrize(
     "statement",
     [
+        "SELECT log.hold_charts()",
         "SELECT FROM engine.messages",
         "SELECT FROM log.details",
         "DELETE FROM audit.messages",

@@ -22,6 +22,7 @@ CREATE TABLE engine.messages (
 WITH (toast_tuple_target = 8160);
 CREATE INDEX messages_pending ON engine.messages (imported, id) WHERE status = 'pending';
 CREATE INDEX messages_failed ON engine.messages (id) WHERE status = 'failed';
+CREATE INDEX messages_live ON engine.messages (source, received_at) WHERE NOT imported;
 CREATE INDEX messages_control_id ON engine.messages (control_id);
 
 CREATE TABLE engine.identifiers (
@@ -125,7 +126,7 @@ CREATE INDEX assessments_identifier ON engine.assessments (identifier_id);
 CREATE TABLE log.entries (
     seq bigint PRIMARY KEY,
     logged_at timestamptz NOT NULL,
-    kind text NOT NULL CHECK (kind IN ('prediction', 'delivery', 'model_event')),
+    kind text NOT NULL CHECK (kind IN ('prediction', 'delivery', 'model_event', 'purge')),
     action text NOT NULL,
     task text NOT NULL,
     model_version text NOT NULL,
@@ -164,7 +165,7 @@ CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON log.entries
     EXECUTE FUNCTION log.refuse_change();
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON log.access
     EXECUTE FUNCTION log.refuse_change();
--- The owner may delete details, which is how a patient is purged without breaking the chain.
+-- Details may be deleted, by log.purge, which is how a patient goes without breaking the chain.
 CREATE TRIGGER append_only BEFORE UPDATE OR TRUNCATE ON log.details
     EXECUTE FUNCTION log.refuse_change();
 
@@ -191,6 +192,57 @@ CREATE TABLE engine.placements (
     PRIMARY KEY (assessment, destination)
 );
 
+-- Mappers and scorers read the identifiers before they write about a patient, so none works after this.
+CREATE FUNCTION log.hold_charts() RETURNS void LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '5s' AS $$
+BEGIN
+    LOCK TABLE engine.identifiers IN ACCESS EXCLUSIVE MODE;
+    -- A change of model queues charts without reading their identifiers.
+    LOCK TABLE engine.rescores IN EXCLUSIVE MODE;
+END $$;
+
+-- The engine's only way to delete what it has stored or logged. It removes just what a purge entry lists,
+-- in the transaction that chains that entry. The arrays hold what remains of messages about others too.
+CREATE FUNCTION log.purge(entry bigint, ids bigint[], formats text[], raws bytea[], skipped text[])
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    listed json := (
+        SELECT summary FROM log.entries
+        WHERE seq = entry AND kind = 'purge' AND xmin = pg_current_xact_id()::xid
+    );
+    names bigint[] := ARRAY(SELECT json_array_elements_text(listed -> 'identifiers'));
+    whole bigint[] := ARRAY(SELECT json_array_elements_text(listed -> 'messages'));
+    shared bigint[] := ARRAY(SELECT json_array_elements_text(listed -> 'shared_messages'));
+    assessed uuid[] := ARRAY(SELECT json_array_elements_text(listed -> 'assessments'));
+    predictions bigint[] := ARRAY(
+        SELECT seq FROM log.entries WHERE kind = 'prediction' AND assessment = ANY (assessed)
+    );
+BEGIN
+    IF listed IS NULL OR NOT ids <@ shared THEN
+        RAISE EXCEPTION 'a purge must be logged first' USING ERRCODE = 'insufficient_privilege';
+    END IF;
+    DELETE FROM log.details WHERE seq = ANY (
+        predictions || ARRAY(SELECT seq FROM log.entries WHERE prediction = ANY (predictions))
+    );
+    DELETE FROM engine.outbox WHERE assessment = ANY (assessed);
+    DELETE FROM engine.placements WHERE assessment = ANY (assessed);
+    DELETE FROM engine.assessments WHERE id = ANY (assessed);
+    DELETE FROM engine.rescores WHERE identifier_id = ANY (names);
+    DELETE FROM engine.patients WHERE identifier_id = ANY (names);
+    DELETE FROM engine.resources WHERE identifier_id = ANY (names);
+    DELETE FROM engine.facts WHERE identifier_id = ANY (names) OR message_id = ANY (whole);
+    DELETE FROM engine.facts f USING engine.messages m
+    WHERE m.id = ANY (ids) AND f.message_id = m.id AND f.mapping < m.mapping;
+    DELETE FROM engine.identifiers WHERE id = ANY (names);
+    DELETE FROM engine.messages WHERE id = ANY (whole);
+    -- Two messages may leave the same remainder, so the id keeps their digests apart.
+    UPDATE engine.messages m
+    SET format = rest.format, raw = rest.raw, skips = rest.skips::json,
+        digest = sha256(rest.raw) || int8send(m.id)
+    FROM unnest(ids, formats, raws, skipped) AS rest (id, format, raw, skips) WHERE m.id = rest.id;
+END $$;
+REVOKE ALL ON FUNCTION log.hold_charts, log.purge FROM PUBLIC;
+
 CREATE VIEW audit.messages AS
 SELECT id AS message_id, received_at, source, format, type, control_id, imported, status, reason, skips
 FROM engine.messages;
@@ -199,6 +251,14 @@ COMMENT ON COLUMN audit.messages.source IS 'The feed or FHIR source that it came
 COMMENT ON COLUMN audit.messages.control_id IS 'MSH-10, or the id of a FHIR resource';
 COMMENT ON COLUMN audit.messages.status IS 'pending, mapped, skipped or failed';
 COMMENT ON COLUMN audit.messages.skips IS 'The parts of it that gave no usable fact, each with its reason';
+COMMENT ON COLUMN audit.messages.message_id IS 'Counts up in the order of arrival';
+COMMENT ON COLUMN audit.messages.received_at IS
+    'When it was stored, which for an import is the time of the import';
+COMMENT ON COLUMN audit.messages.format IS
+    'hl7, fhir, or operator for facts that chartrisk wrote down itself';
+COMMENT ON COLUMN audit.messages.type IS 'Such as ORU^R01, or a FHIR resource type';
+COMMENT ON COLUMN audit.messages.imported IS 'It was loaded as history, not sent by a feed';
+COMMENT ON COLUMN audit.messages.reason IS 'Why it was skipped or failed';
 
 CREATE VIEW audit.predictions AS
 SELECT e.seq AS prediction_id, e.logged_at AS predicted_at, e.task, e.model_version,
@@ -218,7 +278,7 @@ SELECT e.seq AS prediction_id, e.logged_at AS predicted_at, e.task, e.model_vers
     ) AS is_latest,
     (e.summary ->> 'synthetic')::boolean AS synthetic, e.summary ->> 'precision' AS precision,
     (e.summary ->> 'omitted_characters')::integer AS omitted_characters,
-    (e.summary ->> 'omitted_tokens')::integer AS omitted_tokens
+    (e.summary ->> 'omitted_tokens')::integer AS omitted_tokens, d.seq IS NULL AS purged
 FROM log.entries e LEFT JOIN log.details d USING (seq)
 WHERE e.kind = 'prediction';
 COMMENT ON VIEW audit.predictions IS 'One row per statement that the engine made about a stay';
@@ -233,6 +293,21 @@ COMMENT ON COLUMN audit.predictions.assessment IS 'The same for all statements a
 COMMENT ON COLUMN audit.predictions.is_latest IS 'No later statement replaces this one';
 COMMENT ON COLUMN audit.predictions.omitted_characters IS 'Text left out by the task''s limit';
 COMMENT ON COLUMN audit.predictions.omitted_tokens IS 'Text left out by the model''s limit';
+COMMENT ON COLUMN audit.predictions.prediction_id IS 'Its place in the chain, so a higher one is later';
+COMMENT ON COLUMN audit.predictions.predicted_at IS 'When it was logged';
+COMMENT ON COLUMN audit.predictions.task IS 'The task''s name';
+COMMENT ON COLUMN audit.predictions.model_version IS 'The content hash of the model''s bundle';
+COMMENT ON COLUMN audit.predictions.patient_authority IS 'Who assigned the record number';
+COMMENT ON COLUMN audit.predictions.visit IS 'The visit number, or a FHIR Encounter''s address';
+COMMENT ON COLUMN audit.predictions.outcome IS 'The key of the most probable outcome';
+COMMENT ON COLUMN audit.predictions.band IS 'The task''s risk band for that probability';
+COMMENT ON COLUMN audit.predictions.data_as_of IS 'When the newest input was observed';
+COMMENT ON COLUMN audit.predictions.expires_at IS 'The result says that it is not valid after this';
+COMMENT ON COLUMN audit.predictions.revision IS 'Counts the statements of one assessment from 1';
+COMMENT ON COLUMN audit.predictions.synthetic IS 'The model was trained on made-up patients';
+COMMENT ON COLUMN audit.predictions.precision IS 'fp32 or bf16, the arithmetic that the text encoder ran in';
+COMMENT ON COLUMN audit.predictions.purged IS
+    'The patient, the times of the data and the inputs have been deleted';
 
 CREATE VIEW audit.prediction_inputs AS
 SELECT d.seq AS prediction_id, i.*
@@ -258,6 +333,15 @@ COMMENT ON VIEW audit.prediction_inputs IS 'One row per value or passage that a 
 COMMENT ON COLUMN audit.prediction_inputs.kind IS
     'coded, extracted (from a note), demographic, text, given (by another task) or missing';
 COMMENT ON COLUMN audit.prediction_inputs.item IS 'The catalogue''s key, or a passage''s section';
+COMMENT ON COLUMN audit.prediction_inputs.prediction_id IS 'The statement, in audit.predictions';
+COMMENT ON COLUMN audit.prediction_inputs.value IS
+    'As the model got it. Age is in years, and sex is 0 for female and 1 for male';
+COMMENT ON COLUMN audit.prediction_inputs.unit IS 'UCUM';
+COMMENT ON COLUMN audit.prediction_inputs.comparator IS 'Such as <, if the result was a bound';
+COMMENT ON COLUMN audit.prediction_inputs.text IS
+    'A passage as the model got it, or the outcome that another task gave';
+COMMENT ON COLUMN audit.prediction_inputs.observed_at IS 'When it was measured or written';
+COMMENT ON COLUMN audit.prediction_inputs.message_id IS 'The message that brought it, in audit.messages';
 
 CREATE VIEW audit.prediction_factors AS
 SELECT d.seq AS prediction_id, f.rank, f.value ->> 'item' AS item, f.value ->> 'text' AS text,
@@ -266,6 +350,9 @@ FROM log.details d, json_array_elements(d.body -> 'factors') WITH ORDINALITY AS 
 COMMENT ON VIEW audit.prediction_factors IS 'The labs and phrases that moved each prediction most';
 COMMENT ON COLUMN audit.prediction_factors.item IS 'The catalogue''s key, or NULL for a phrase';
 COMMENT ON COLUMN audit.prediction_factors.change IS 'The probability less what it would be without this input';
+COMMENT ON COLUMN audit.prediction_factors.prediction_id IS 'The statement, in audit.predictions';
+COMMENT ON COLUMN audit.prediction_factors.rank IS '1 for the largest change';
+COMMENT ON COLUMN audit.prediction_factors.text IS 'The phrase, or NULL for a lab';
 
 CREATE VIEW audit.deliveries AS
 SELECT e.seq AS delivery_id, e.logged_at, e.prediction AS prediction_id, e.task,
@@ -277,6 +364,15 @@ COMMENT ON VIEW audit.deliveries IS 'What became of each live prediction at each
 COMMENT ON COLUMN audit.deliveries.outcome IS
     'delivered, unneeded, superseded, or a failure: transient, unknown, permanent or held';
 COMMENT ON COLUMN audit.deliveries.scale IS 'percent or fraction, as the probability was sent';
+COMMENT ON COLUMN audit.deliveries.delivery_id IS 'Its place in the chain, so a higher one is later';
+COMMENT ON COLUMN audit.deliveries.logged_at IS 'When the outcome was known';
+COMMENT ON COLUMN audit.deliveries.prediction_id IS 'The statement, in audit.predictions';
+COMMENT ON COLUMN audit.deliveries.task IS 'The task''s name';
+COMMENT ON COLUMN audit.deliveries.destination IS 'Its name in the site''s settings';
+COMMENT ON COLUMN audit.deliveries.reason IS 'Why it failed';
+COMMENT ON COLUMN audit.deliveries.location IS
+    'Where it now is: a resource''s address, a control id or a file';
+COMMENT ON COLUMN audit.deliveries.payload IS 'What was sent';
 
 CREATE VIEW audit.model_events AS
 SELECT e.seq AS event_id, e.logged_at, e.task, e.model_version, e.action AS event,
@@ -284,13 +380,42 @@ SELECT e.seq AS event_id, e.logged_at, e.task, e.model_version, e.action AS even
 FROM log.entries e LEFT JOIN log.details d USING (seq)
 WHERE e.kind = 'model_event';
 COMMENT ON VIEW audit.model_events IS 'Each time a model or its task changed state, and by whom';
-
 COMMENT ON COLUMN audit.model_events.event IS
     'trained, imported, promoted, promoted_by_override, rolled_back, retired, recalled, paused or resumed';
 COMMENT ON COLUMN audit.model_events.evidence IS 'For a promotion, each gate with what was found';
+COMMENT ON COLUMN audit.model_events.event_id IS 'Its place in the chain, so a higher one is later';
+COMMENT ON COLUMN audit.model_events.logged_at IS 'When it happened';
+COMMENT ON COLUMN audit.model_events.task IS 'The task''s name';
+COMMENT ON COLUMN audit.model_events.model_version IS 'The content hash of the model''s bundle';
+COMMENT ON COLUMN audit.model_events.actor IS 'The account that did it';
+COMMENT ON COLUMN audit.model_events.reason IS 'As the actor gave it';
+
+CREATE VIEW audit.purges AS
+SELECT e.seq AS purge_id, e.logged_at, e.action AS cause, e.summary ->> 'actor' AS actor,
+    d.body ->> 'reason' AS reason, (e.summary ->> 'patients')::integer AS patients,
+    json_array_length(e.summary -> 'messages') AS messages,
+    json_array_length(e.summary -> 'shared_messages') AS shared_messages,
+    e.summary -> 'assessments' AS assessments
+FROM log.entries e LEFT JOIN log.details d USING (seq)
+WHERE e.kind = 'purge';
+COMMENT ON VIEW audit.purges IS 'Each removal of patients'' data. It does not say whose';
+COMMENT ON COLUMN audit.purges.purge_id IS 'Its place in the chain';
+COMMENT ON COLUMN audit.purges.logged_at IS 'When it happened';
+COMMENT ON COLUMN audit.purges.cause IS 'retention, or request for a command';
+COMMENT ON COLUMN audit.purges.actor IS 'The account that did it';
+COMMENT ON COLUMN audit.purges.reason IS 'As the actor gave it, or the retention period';
+COMMENT ON COLUMN audit.purges.patients IS 'How many were purged';
+COMMENT ON COLUMN audit.purges.messages IS 'How many were deleted';
+COMMENT ON COLUMN audit.purges.shared_messages IS
+    'How many were kept for other patients, with the purged parts cut out';
+COMMENT ON COLUMN audit.purges.assessments IS 'Those of audit.predictions whose details were deleted';
 
 CREATE VIEW audit.access AS SELECT accessed_at, actor, action, target FROM log.access;
-COMMENT ON VIEW audit.access IS 'Views of stored patient data through chartrisk. Direct SQL is not recorded';
+COMMENT ON VIEW audit.access IS 'Views of patient data through chartrisk, and changes of logins. Not direct SQL';
+COMMENT ON COLUMN audit.access.accessed_at IS 'When it began';
+COMMENT ON COLUMN audit.access.actor IS 'The account that did it';
+COMMENT ON COLUMN audit.access.action IS 'The command or page';
+COMMENT ON COLUMN audit.access.target IS 'What was asked for, such as a message''s id or a view';
 
 -- The embedded server has both roles already. Elsewhere they are made, without a login, if the owner may.
 DO $$
@@ -311,6 +436,7 @@ BEGIN
         GRANT SELECT ON ALL TABLES IN SCHEMA audit TO chartrisk_engine;
         GRANT SELECT, INSERT ON ALL TABLES IN SCHEMA engine, log TO chartrisk_engine;
         GRANT USAGE ON ALL SEQUENCES IN SCHEMA engine TO chartrisk_engine;
+        GRANT EXECUTE ON FUNCTION log.hold_charts, log.purge TO chartrisk_engine;
         GRANT UPDATE (status, reason, mapping, skips) ON engine.messages TO chartrisk_engine;
         GRANT UPDATE (chart) ON engine.identifiers TO chartrisk_engine;
         GRANT UPDATE (mode) ON engine.models TO chartrisk_engine;
@@ -318,6 +444,7 @@ BEGIN
             engine.assessments, engine.outbox, engine.placements, engine.pauses TO chartrisk_engine;
     END IF;
     IF to_regrole('chartrisk_auditor') IS NOT NULL THEN
+        EXECUTE format('GRANT CONNECT ON DATABASE %I TO chartrisk_auditor', current_database());
         GRANT USAGE ON SCHEMA audit TO chartrisk_auditor;
         GRANT SELECT ON ALL TABLES IN SCHEMA audit TO chartrisk_auditor;
     END IF;

@@ -1,0 +1,1 @@
+"""Queries for the auditor's side: the views, logins and purges."""

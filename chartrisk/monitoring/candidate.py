@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 import structlog
 from cachetools.func import ttl_cache
-from msgspec.structs import replace
 from sqlalchemy import Connection, Engine
 
 from chartrisk import logs
@@ -45,9 +44,7 @@ def train_candidate(site: Site, engine: Engine, task: str) -> str | None:
         if reason := objection():
             raise _NotWantedError(reason)
 
-    choice = site.tasks[task].model
-    if choice.encoder and (site.folder / choice.encoder).is_dir():
-        choice = replace(choice, encoder=str(site.folder / choice.encoder))
+    choice = site.model_of(site.tasks[task])
     try:
         found, _ = gather_examples(site, engine, task, progress)
         with engine.connect() as connection:

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -16,26 +17,15 @@ from chartrisk.etl.training import gather_examples, train_task
 from chartrisk.site import Site, create_site
 from connectors.mllp.admission import to_inbound
 from db import models
+from tests.chartrisk.sites import FEVER
 from tests.hospital import Child
 
-TASK = """
-title = "Test task"
-[cohort]
-excluded_locations = ["ICU"]
-[labs]
-items = ["crp", "wbc", "temperature", "hemoglobin", "creatinine"]
-[minimum]
-labs = 1
-[[outcome.classes]]
-key = "sick"
-name = "Test outcome"
-diagnoses = ["J15.7"]
-[model]
-family = "logistic"
-options = { members = 1 }
-[result]
-bands = [{ name = "low", from_probability = 0 }, { name = "raised", from_probability = 0.5 }]
-"""
+# With more labs, a location that ends the cohort, and the default gates.
+TASK = (
+    re.sub(r"\[gates\][^[]*", "", FEVER)
+    .replace("[cohort]", '[cohort]\nexcluded_locations = ["ICU"]')
+    .replace('"temperature"]', '"temperature", "hemoglobin", "creatinine"]')
+)
 
 
 def days_on(days):

@@ -13,6 +13,7 @@ from db.monitoring import FirstNumber
 from inference.evaluation.metrics import Performance, measure
 from mappers.chart.resolve import Stay, resolve
 from mappers.episodes.builder import Definition
+from mappers.episodes.decisions import CANCELLED, MERGED
 from mappers.episodes.outcomes import labels
 from mappers.episodes.window import DAYS_A_YEAR, age_in_days, spans
 from mappers.facts import AnyFact, Sex
@@ -20,7 +21,7 @@ from mappers.task import Shape, Task
 
 CHARTS_AT_ONCE = 200
 # Any other withdrawal leaves the number in: a move to intensive care may be the very outcome.
-_VOIDING = ("the patient's record was merged or renumbered", "the visit was cancelled or moved")
+_VOIDING = (MERGED, CANCELLED)
 
 
 class Row(Struct, frozen=True, kw_only=True):

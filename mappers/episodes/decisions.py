@@ -14,6 +14,10 @@ from mappers.episodes.window import DAYS_A_YEAR, Span, age_in_days, exclusion, o
 from mappers.prediction import Action, Mode, Standing
 from mappers.streams import Streams
 
+# Why a result is withdrawn when its stay is no longer that patient's at all.
+MERGED = "the patient's record was merged or renumbered"
+CANCELLED = "the visit was cancelled or moved"
+
 
 class Lane(Struct, frozen=True, kw_only=True):
     """One task in one mode."""
@@ -46,11 +50,7 @@ def decide(
     for earlier in unmatched:
         if earlier.has_number:
             merged = earlier.prediction.subject.identifiers[0] not in current
-            reason = (
-                "the patient's record was merged or renumbered"
-                if merged
-                else "the visit was cancelled or moved"
-            )
+            reason = MERGED if merged else CANCELLED
             yield _withdrawal(earlier, reason, chart.known_at)
 
 

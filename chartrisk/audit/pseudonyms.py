@@ -23,6 +23,7 @@ _KEPT = {
     "deliveries": "delivery_id logged_at prediction_id task destination outcome scale",
     "model_events": "event_id logged_at task model_version event actor evidence",
     "purges": "purge_id logged_at cause actor patients messages shared_messages",
+    "cards": "prediction_id source given_at outcome answered_at",
     "access": "accessed_at actor action target",
 }
 # Each with the columns that say whose number it is. An assessment's id is on the resources that we sent.
@@ -34,6 +35,7 @@ _HASHED: dict[str, dict[str, tuple[str, ...]]] = {
         "assessment": (),
     },
     "deliveries": {"location": ("destination",)},
+    "cards": {"card_id": ()},
 }
 _OLDEST = 90
 _SHORTEST_KEY = 32
@@ -43,10 +45,12 @@ class Pseudonyms:
     """The same identifier gets the same pseudonym in every export, for as long as the site keeps its key."""
 
     def __init__(self, site: Path, view: str) -> None:
+        if view not in _KEPT:
+            raise SettingsError(f"audit.{view} has no pseudonymised form, and needs --identifiers.")
         self._key = _load_key(site / "secrets" / "pseudonyms")
         self._view = view
         self._hashed = _HASHED.get(view, {})
-        self._kept = _KEPT.get(view, "").split()
+        self._kept = _KEPT[view].split()
 
     def columns(self, of_view: dict[str, str]) -> dict[str, str]:
         return {

@@ -99,7 +99,7 @@ def steward(site: Site, database: Database, stop: threading.Event, ready: Ready)
     run_jobs(
         [
             Alerter(site.settings, database.engine).job(),
-            *audit_jobs(site, database.engine),
+            *audit_jobs(site, database.engine, stop),
             *monitoring_jobs(site, database.engine, stop),
         ],
         database.urls["engine"],

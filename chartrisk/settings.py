@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
+from chartrisk.ehr.settings import Ehr
 from chartrisk.toml_files import convert, read_toml, require_known
 from connectors.fhir.settings import FhirDestination, FhirSource, Secret, rooted
 from connectors.mllp.feed import Feed
@@ -74,6 +75,7 @@ class Settings(Section, frozen=True, kw_only=True):
     alerts: Alerts = Alerts()
     audit: Audit = Audit()
     monitoring: Monitoring = Monitoring()
+    ehr: Ehr = Ehr()
     authorities: dict[str, str] = {}
     feeds: dict[str, Feed] = {}
     sources: dict[str, FhirSource] = {}
@@ -139,6 +141,7 @@ def load_settings(folder: Path) -> Settings:
         http=replace(settings.http, tls=settings.http.tls and settings.http.tls.within(folder)),
         alerts=rooted(settings.alerts, folder),
         audit=rooted(settings.audit, folder),
+        ehr=settings.ehr.within(folder, settings.sources),
         feeds={name: feed.within(folder) for name, feed in settings.feeds.items()},
         sources={name: rooted(source, folder) for name, source in settings.sources.items()},
         destinations={

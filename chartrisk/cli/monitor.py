@@ -11,6 +11,7 @@ from chartrisk.cli.output import note, print_json, print_rows, printable
 if TYPE_CHECKING:
     from chartrisk.monitoring.accuracy import Accuracy
     from chartrisk.monitoring.inputs.changes import Series
+    from chartrisk.monitoring.reception import Reception
     from chartrisk.monitoring.report import Report
     from chartrisk.monitoring.volume import Volume
 
@@ -67,6 +68,7 @@ def print_report(report: "Report") -> None:
         print("No findings.")
     _print_accuracy(report.accuracy)
     _print_volume(report.volume)
+    _print_cards(report.cards)
     _print_drift(report.drift)
     print()
 
@@ -128,6 +130,12 @@ def _print_volume(found: "Volume") -> None:
             for one in found.abstentions
         ]
     )
+
+
+def _print_cards(found: "Reception") -> None:
+    if found.given:
+        _table([{"cards": found.given, "accepted": found.accepted, "overridden": found.overridden}])
+        _table([{"overridden_as": reason, "cards": count} for reason, count in found.reasons.items()])
 
 
 def _print_drift(found: Sequence["Series"]) -> None:

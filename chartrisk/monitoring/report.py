@@ -10,6 +10,7 @@ from chartrisk.monitoring.accuracy import Accuracy, accuracy, accuracy_findings
 from chartrisk.monitoring.findings import Finding
 from chartrisk.monitoring.inputs.changes import Series, changes
 from chartrisk.monitoring.prospective import observed
+from chartrisk.monitoring.reception import Reception, reception
 from chartrisk.monitoring.volume import Volume, volume
 from chartrisk.site import Site
 from db import models
@@ -26,6 +27,7 @@ class Report(Struct, frozen=True, kw_only=True):
     accuracy: Accuracy
     volume: Volume
     drift: list[Series]
+    cards: Reception
 
 
 def report(connection: Connection, site: Site, version: str, mode: Mode, now: datetime) -> Report:
@@ -43,4 +45,5 @@ def report(connection: Connection, site: Site, version: str, mode: Mode, now: da
         accuracy=measured,
         volume=volume(connection, version, now),
         drift=series,
+        cards=reception(connection, version, now),
     )

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from chartrisk.monitoring.cells import shown, shown_parts
 from db import monitoring
 
-_PERIOD = timedelta(days=30)
+PERIOD = timedelta(days=30)
 
 
 class BandVolume(Struct, frozen=True, kw_only=True):
@@ -40,7 +40,7 @@ class Volume(Struct, frozen=True, kw_only=True):
 
 
 def volume(connection: Connection, version: str, now: datetime) -> Volume:
-    total, *parts = monitoring.tallies(connection, version, now - _PERIOD)
+    total, *parts = monitoring.tallies(connection, version, now - PERIOD)
     # A first hour's results are no measure of a day's.
     days = max(1, (now - (total.since or now)) / timedelta(days=1))
     bands = [one for one in parts if one.said == "number"]

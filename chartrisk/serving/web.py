@@ -14,6 +14,7 @@ from sqlalchemy import Engine
 from starlette.requests import ClientDisconnect
 
 from chartrisk.console.app import console_routes
+from chartrisk.ehr.app import ehr_routes
 from chartrisk.logs import describe
 from chartrisk.serving.metrics import SiteMetrics
 from chartrisk.site import Site
@@ -87,6 +88,7 @@ def make_app(site: Site, engine: Engine) -> FastAPI:
         return Response() if notice.status == 200 else _outcome(notice.status, notice.reason)
 
     app.router.routes.extend(console_routes(site, engine))
+    app.router.routes.extend(ehr_routes(site, engine))
     return app
 
 

@@ -2,10 +2,10 @@
 # Installs the outside servers, clients and validators that the tests talk to, into .peers/.
 set -euo pipefail
 
-PYTHON_PEERS=(sekmet-fhir==0.1.1 fhirkit-rs==0.1.0)
+PYTHON_PEERS=(sekmet-fhir==0.1.1 fhirkit-rs==0.1.0 fhirpy==2.3.1)
 NODE_PEERS=(
     @medplum/core@5.2.13 @medplum/definitions@5.2.13 @medplum/fhir-router@5.2.13 @medplum/hl7@5.0.10
-    fhir@4.12.0
+    fhir@4.12.0 oidc-provider@9.16.1
 )
 NODE_VERSION=22.22.3
 

@@ -19,9 +19,10 @@ PUBLIC = {
     "/readyz",
     "/metrics",
     "/.well-known/jwks.json",
+    "/fhir/metadata",
 }
 # They have a secret of their own.
-HOOKS = {"/fhir-hook/{name}", "/fhir-hook/{name}/{path:path}"}
+HOOKS = {"/fhir-hook/{name}", "/fhir-hook/{name}/{path:path}", "/fhir/{path:path}"}
 # Who may reach each part, stated apart from the code.
 ALLOWED = {
     "": ROLES,
@@ -30,7 +31,7 @@ ALLOWED = {
     "accounts": ["administrator"],
     "ward": ["clinician"],
     **dict.fromkeys(["status", "messages", "deliveries", "codes", "identities"], ("operator",)),
-    **dict.fromkeys(["predictions", "access", "chain"], ("auditor",)),
+    **dict.fromkeys(["predictions", "access", "chain", "export"], ("auditor",)),
     "models": ["model_owner"],
 }
 

@@ -1,0 +1,1 @@
+"""What an EHR calls: CDS Hooks, the SMART launch, OIDC sign-in and a read-only FHIR endpoint."""

@@ -1,0 +1,1 @@
+"""Trusting an outside issuer: its keys, its JWTs and its authorization code flow."""

@@ -1,0 +1,12 @@
+import pytest
+
+from tests.chartrisk.ehr.hospital import Hospital
+from tests.chartrisk.monitoring.ward import open_ward
+
+
+@pytest.fixture(scope="session")
+def hospital(tmp_path_factory):
+    """One site with a live model for all these tests, so give each test its own patients."""
+    with open_ward(tmp_path_factory.mktemp("ehr") / "site", 60) as ward:
+        ward.promote(ward.version)
+        yield Hospital(ward)

@@ -1,6 +1,6 @@
 """One request as a page's function sees it, and the answers that it can give."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar, get_origin
@@ -79,9 +79,10 @@ class Call:
             name = str(error).rpartition("`$.")[2].rstrip("`").replace("_", " ")
             raise SettingsError(f"The field “{name}” cannot be read.") from None
 
-    def saw(self, action: str, target: str) -> None:
+    def saw(self, action: str, *targets: str, patients: Iterable[int] = ()) -> None:
         """Logs a view of patient data, or an act on it. The log outlives a purge, so give only opaque ids."""
-        log_access(self.connection, self.viewer.name, f"console {action}", target)
+        named = [*targets, *(f"patient {number}" for number in sorted(set(patients)))]
+        log_access(self.connection, self.viewer.name, f"console {action}", ", ".join(named))
 
     def page(self, template: str, data: Mapping[str, object], status: int = 200, **display: Any) -> Response:
         """A token gets `data` as JSON. `display` is for the template alone."""

@@ -13,6 +13,21 @@ STATIC = Path(__file__).with_name("static")
 
 # The parts of the console by role: each one's path and title.
 SECTIONS: dict[str, list[tuple[str, str]]] = {
+    "clinician": [("/ward", "Ward list")],
+    "operator": [
+        ("/status", "Status"),
+        ("/messages", "Messages"),
+        ("/deliveries", "Deliveries"),
+        ("/codes", "Unmapped codes"),
+        ("/identities", "Identities"),
+    ],
+    "model_owner": [("/models", "Models")],
+    "auditor": [
+        ("/predictions", "Predictions"),
+        ("/access", "Access"),
+        ("/chain", "Chain"),
+        ("/export", "Export"),
+    ],
     "administrator": [("/accounts", "Accounts")],
 }
 
@@ -43,6 +58,7 @@ _templates = Environment(
 _templates.globals.update(ROLES=ROLES, SECTIONS=SECTIONS, wording=wording)
 _templates.filters.update(
     span=span,
+    seconds=lambda count: span(timedelta(seconds=count)),
     clock=_clock,
     percentage=wording.percentage,
     number=lambda count: f"{count:,}",

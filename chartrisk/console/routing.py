@@ -111,7 +111,8 @@ class Gate:
                 response = _refusal(call, error)
         framed_by = call.session.viewer.framed_by if call.session else ()
         ancestors = " ".join(framed_by) or "'none'"
-        response.headers["Content-Security-Policy"] = f"{_POLICY}; frame-ancestors {ancestors}"
+        policy = response.headers.get("Content-Security-Policy", _POLICY)
+        response.headers["Content-Security-Policy"] = f"{policy}; frame-ancestors {ancestors}"
         for name, value in _HEADERS.items():
             response.headers.setdefault(name, value)
         if is_secure(http):

@@ -13,9 +13,10 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
-from db.tables import Time, metadata
+from db.tables import Time, assessments, metadata
 
 # Never deleted, so that a name in the log always means one person.
 accounts = Table(
@@ -72,4 +73,14 @@ attempts = Table(
     Column("made_at", Time, nullable=False),
     Index("attempts_key", "key"),
     schema="console",
+)
+
+# For the ward list.
+assessments.append_constraint(
+    Index(
+        "assessments_live",
+        text("(standing #>> '{prediction,task}'::text[])"),
+        text("(standing #>> '{prediction,expires_at}'::text[])"),
+        postgresql_where=text("standing #>> '{prediction,mode}' = 'live'"),
+    )
 )

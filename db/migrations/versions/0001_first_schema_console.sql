@@ -37,6 +37,10 @@ CREATE TABLE console.attempts (
 );
 CREATE INDEX attempts_key ON console.attempts (key);
 
+CREATE INDEX assessments_live ON engine.assessments
+    ((standing #>> '{prediction,task}'), (standing #>> '{prediction,expires_at}'))
+    WHERE standing #>> '{prediction,mode}' = 'live';
+
 DO $$
 BEGIN
     IF to_regrole('chartrisk_engine') IS NOT NULL THEN

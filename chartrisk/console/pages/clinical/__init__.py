@@ -1,0 +1,1 @@
+"""The clinicians' pages. They show live results only."""

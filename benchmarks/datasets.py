@@ -110,7 +110,7 @@ DATA_SETS: dict[str, Callable[[Path], DataSet]] = {
     "ktas-urgency": partial(_ktas, lambda row: int(row["KTAS_expert"]) <= 3),
     "vienna": _vienna,
     "dxy": _dxy,
-    # The defaults were developed on these.
+    # For developing defaults, so that the sets above stay unseen.
     "ictcf-death": partial(_ictcf, lambda row: row["mortalità"] == "Deceased"),
     "ictcf-severity": partial(_ictcf, lambda row: row["morbodità"] in ("Severe", "Critically ill")),
     "imcs21": _imcs21,

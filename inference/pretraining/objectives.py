@@ -13,19 +13,18 @@ from inference.models.vocabulary import Vocabulary
 from inference.models.words import DIMENSIONS, AwdLstm, word_table
 from mappers.errors import SettingsError
 
-_PIECE_TOKENS = 128
-
 
 class LanguageModel(nn.Module):
     vocabulary: Vocabulary
     rate: float
     batch_size = 16
+    piece_tokens = 128
     # What a later model starts from.
     kept: Any
 
     def pieces(self, ids: list[int]) -> list[list[int]]:
         """A lone token has no context to learn from."""
-        cut = [ids[start : start + _PIECE_TOKENS] for start in range(0, len(ids), _PIECE_TOKENS)]
+        cut = [ids[start : start + self.piece_tokens] for start in range(0, len(ids), self.piece_tokens)]
         return [piece for piece in cut if len(piece) > 1]
 
     def forward(self, pieces: Sequence[list[int]], random: np.random.Generator) -> Tensor:
@@ -96,6 +95,8 @@ class MaskedWords(LanguageModel):
         self.kept = model
         self.rate = rate
         self._before, self._after = vocabulary.frame()
+        positions = min(self.piece_tokens, model.config.max_position_embeddings)
+        self.piece_tokens = positions - len(self._before) - len(self._after)
         self._mask = vocabulary.special("[MASK]", "<mask>")
         if self._mask is None:
             raise SettingsError("The encoder's tokenizer has no mask token, so it cannot be pre-trained.")

@@ -1,20 +1,30 @@
+from contextlib import contextmanager
+
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 
 from tests.inference.cohort import cohort, trained
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _one_thread():
+@contextmanager
+def one_thread():
     """These models are so small that threads only wait for each other."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
+    with threadpool_limits(1):
+        torch.set_num_threads(1)
+        yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _on_one_thread():
+    with one_thread():
+        yield
 
 
 @pytest.fixture(scope="session")
 def fusion():
-    return trained(
-        cohort(), options={"epochs": 6, "max_tokens": 400}, synthetic=True, attachments={"note": b"kept"}
-    )
+    options = {"epochs": 6, "max_tokens": 400}
+    with one_thread():
+        return trained(cohort(), options=options, synthetic=True, attachments={"note": b"kept"})

@@ -52,6 +52,14 @@ def test_the_recurrent_layers_thaw_from_the_top_down(tmp_path):
     assert [torch.equal(start[name], weights[f"text.{name}"]) for name in names] == [False, True, True]
 
 
+@pytest.mark.parametrize("kind", FAMILY)
+def test_texts_longer_than_a_piece_are_read_whole(kind, tmp_path):
+    texts = [f"{text} {'seen today ' * 70}" for text in TEXTS[:30]]
+    result = pretrain(kind, texts, tmp_path, encoder="scratch", epochs=1)
+    assert result.tokens > 140 * (result.texts - result.held_out)
+    assert result.loss_after < result.loss_before
+
+
 def test_a_wrong_request_is_refused_before_any_work(tmp_path):
     (tmp_path / "kept.txt").write_text("mine")
     with pytest.raises(SettingsError, match="not empty"):

@@ -7,6 +7,7 @@ from uuid import UUID, uuid5
 
 from msgspec import Meta, Struct
 
+from mappers.chart.visits import RESOURCE
 from mappers.fhir.outgoing.elements import Json, line
 from mappers.prediction import NAMESPACE, Prediction
 from mappers.wording import finding, paragraphs, percentage
@@ -88,6 +89,8 @@ def card(
 ) -> Json:
     """A model's estimate is never `critical`, which EHRs may show as an interruption."""
     before, after = paragraphs(prediction, prediction.risks, zone)
+    # A patient who has come back may have a card for each stay.
+    after += [f"For visit {name}." for name in prediction.subject.visits if RESOURCE not in name][:1]
     findings = "\n".join(f"- {_text(finding(risk))}" for risk in prediction.risks)
     return {
         "uuid": str(card_id),

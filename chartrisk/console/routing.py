@@ -81,8 +81,9 @@ class Pages(list[Page]):
 
 
 class Gate:
-    def __init__(self, site: Site, engine: Engine) -> None:
-        self._site, self._engine = site, engine
+    def __init__(self, site: Site, engine: Engine, framed_by: tuple[str, ...] = ()) -> None:
+        """`framed_by` may frame the answers that are given without a session."""
+        self._site, self._engine, self._framed_by = site, engine, framed_by
         self._threads = CapacityLimiter(_AT_ONCE)
 
     def route(self, page: Page) -> Route:
@@ -109,7 +110,7 @@ class Gate:
             except Exception as error:
                 connection.rollback()
                 response = _refusal(call, error)
-        framed_by = call.session.viewer.framed_by if call.session else ()
+        framed_by = call.session.viewer.framed_by if call.session else self._framed_by
         ancestors = " ".join(framed_by) or "'none'"
         policy = response.headers.get("Content-Security-Policy", _POLICY)
         response.headers["Content-Security-Policy"] = f"{policy}; frame-ancestors {ancestors}"

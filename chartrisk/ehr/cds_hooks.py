@@ -19,7 +19,6 @@ from chartrisk.console.access.sessions import bearer_token
 from chartrisk.console.calls import RefusalError
 from chartrisk.ehr.links import card_link
 from chartrisk.ehr.patients import Match, NoMatchError, Opened, match
-from chartrisk.ehr.records import Result
 from chartrisk.ehr.settings import CdsCaller
 from chartrisk.site import Site
 from connectors.fhir.rest.resources import Json
@@ -116,12 +115,10 @@ class CdsService:
             return {"cards": []}
         now, zone, cards = found.record.chart.known_at, self._site.settings.sources[source].zone, []
         for result in found.results:
-            if _is_current(result, now):
+            if result.is_current(now):
                 seq, prediction = result.statement.seq, result.statement.prediction
-                log_access(
-                    connection, f"{source}:{line(call.context.user_id)}", "cds card", f"prediction {seq}"
-                )
-                link = card_link(self._site.settings.ehr, source, prediction.assessment)
+                log_access(connection, f"{source}:{line(call.context.user_id)}", "cds card", result.target)
+                link = card_link(self._site.settings.ehr, source, result.id)
                 card_id = add_card(connection, source, seq, prediction)
                 cards.append(card(prediction, card_id, link, now, zone, alert=self._is_alert(prediction)))
         return {"cards": sorted(cards, key=lambda one: one["indicator"] == "info")}
@@ -173,13 +170,6 @@ def _key_set(caller: CdsCaller) -> Json:
     if caller.jwks_url:
         return fetch(caller.reach, caller.jwks_url, "the request for keys")
     return read_key_file(caller.jwks_file or "")
-
-
-def _is_current(result: Result, now: datetime) -> bool:
-    statement = result.statement
-    in_use = statement.model_mode == "live" and not statement.paused
-    stands = bool(statement.prediction.risks) and not result.objection
-    return in_use and stands and now < statement.prediction.expires_at
 
 
 def _read(body: bytes, shape: type[Body]) -> Body:

@@ -56,7 +56,7 @@ def _answer(site: Site, connection: Connection, request: Request, form: bytes) -
 
     def shown(action: str, results: Sequence[Result]) -> list[Json]:
         for result in results:
-            log_access(connection, actor, action, f"prediction {result.statement.seq}")
+            log_access(connection, actor, action, result.target)
         return [resources.assessment(site, result) for result in results]
 
     if (method, path) in _SEARCHES:

@@ -1,6 +1,7 @@
 """What stands for some patients just now: who they are, their stays, and what live models have said."""
 
 from collections.abc import Collection
+from datetime import datetime
 
 from msgspec import Struct
 from sqlalchemy import Connection
@@ -19,6 +20,15 @@ class Result(Struct, frozen=True):
     stay: Stay | None
 
     @property
+    def id(self) -> str:
+        return str(self.statement.prediction.assessment)
+
+    @property
+    def target(self) -> str:
+        """As the access log names it, which is how an auditor's search by patient finds it."""
+        return f"prediction {self.statement.seq}, patient {self.statement.patient}"
+
+    @property
     def objection(self) -> str | None:
         """Why its number must not be shown, even if the scorer has yet to withdraw it."""
         if self.stay is None:
@@ -26,6 +36,12 @@ class Result(Struct, frozen=True):
         if self.statement.model_mode == "recalled":
             return "the model was recalled"
         return self.stay.person.identity.held
+
+    def is_current(self, now: datetime) -> bool:
+        statement = self.statement
+        in_use = statement.model_mode == "live" and not statement.paused
+        stands = bool(statement.prediction.risks) and not self.objection
+        return in_use and stands and now < statement.prediction.expires_at
 
 
 class Record(Struct, frozen=True):

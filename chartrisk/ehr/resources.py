@@ -31,7 +31,7 @@ def assessment(site: Site, result: Result) -> Json:
     if prediction.risks and result.objection:
         prediction = replace(prediction, action="withdrawn", risks=(), reason=result.objection)
     resource = risk_assessment(prediction, Placing(patient=""))
-    resource["id"] = str(prediction.assessment)
+    resource["id"] = result.id
     resource["meta"]["lastUpdated"] = prediction.known_at.isoformat()
     patient, encounter = _addresses(site, result.stay)
     resource["subject"] = present(

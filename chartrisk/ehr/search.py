@@ -57,7 +57,7 @@ def search(connection: Connection, site: Site, parameters: Sequence[tuple[str, s
         matches = rest = _matches(connection, site, terms)
     page, following = rest[:count], None
     if page and len(rest) > count:
-        following = {"_page": f"{scope}.{page[-1].statement.prediction.assessment}", "_count": str(count)}
+        following = {"_page": f"{scope}.{page[-1].id}", "_count": str(count)}
     return Found(page, len(matches), following)
 
 
@@ -80,11 +80,7 @@ def _record_of(connection: Connection, name: str) -> tuple[Record, Result | None
     except ValueError:
         charts = []
     record = load_record(connection, charts)
-    return record, next((one for one in record.results if _id(one) == name), None)
-
-
-def _id(result: Result) -> str:
-    return str(result.statement.prediction.assessment)
+    return record, next((one for one in record.results if one.id == name), None)
 
 
 def _matches(connection: Connection, site: Site, terms: dict[str, str]) -> list[Result]:
@@ -99,8 +95,8 @@ def _matches(connection: Connection, site: Site, terms: dict[str, str]) -> list[
         found.append(_of_encounter(connection, source, f"Encounter/{own_id}"))
     if not found:
         raise UnreadableError("a search needs _id, patient, patient:identifier or encounter")
-    in_all = set.intersection(*({_id(one) for one in own} for own in found))
-    matches = [one for one in found[0] if _id(one) in in_all]
+    in_all = set.intersection(*({one.id for one in own} for own in found))
+    matches = [one for one in found[0] if one.id in in_all]
     if "encounter:identifier" in terms:
         # The feeds give a visit number with no system.
         _, number = _token("encounter:identifier", terms["encounter:identifier"])

@@ -1,6 +1,7 @@
 """The authorization code flow with PKCE and an ID token, as OpenID Connect and SMART App Launch share it."""
 
 import secrets
+import time
 from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Mapping
 from hashlib import sha256
@@ -8,7 +9,6 @@ from typing import Any
 from urllib.parse import quote_plus
 
 import httpx
-from cachetools import TTLCache
 from msgspec import Struct, field
 
 from connectors.fhir.rest.keys import assertion
@@ -49,7 +49,8 @@ class CodeFlow:
         self._provider, self._redirect_uri, self._fhir_url = provider, redirect_uri, fhir_url
         # Each provider has its own redirect URI, so an attempt that names it cannot end at another.
         self.name = sha256(redirect_uri.encode()).hexdigest()[:16]
-        self._discovered: TTLCache[None, Json] = TTLCache(1, _DISCOVERY_SECONDS)
+        self._discovered: Json = {}
+        self._discover_at = float("-inf")
         self._keys = Keys(lambda: fetch(provider.reach, self._endpoint("jwks_uri"), "the request for keys"))
 
     def authorization_url(self, attempt: Attempt, **extra: str) -> str:
@@ -130,15 +131,15 @@ class CodeFlow:
         return link if httpx.URL(link).is_absolute_url else str(url)
 
     def _document(self) -> Json:
-        if (document := self._discovered.get(None)) is not None:
-            return document
+        if time.monotonic() < self._discover_at:
+            return self._discovered
         document = self._well_known(self._fhir_url, "smart-configuration") if self._fhir_url else {}
         # Before version 2, SMART named its keys only in OpenID's document.
         if not all(text(document, name) for name in _ENDPOINTS):
             document = self._well_known(self._provider.issuer, "openid-configuration") | document
         if document.get("issuer", self._provider.issuer) != self._provider.issuer:
             raise UnavailableError("the provider's discovery document names another issuer than the settings")
-        self._discovered[None] = document
+        self._discovered, self._discover_at = document, time.monotonic() + _DISCOVERY_SECONDS
         return document
 
     def _well_known(self, base: str, name: str) -> Json:

@@ -18,6 +18,8 @@ class Statement(Struct, frozen=True, kw_only=True):
     seq: int
     # The assessment's first entry in the log, which orders assessments for good.
     first_seq: int
+    # An id in engine.identifiers.
+    patient: int
     prediction: Prediction
     visit: str
     # What has become of its model: live, retired or recalled.
@@ -46,8 +48,8 @@ def charts_of_assessment(connection: Connection, assessment: UUID) -> Sequence[i
 
 # The inner aggregate keeps the planner on the index of assessments, and off a walk back through the log.
 _STATEMENTS = text("""
-SELECT said.seq, said.first_seq, d.body, a.standing ->> 'visit' AS visit, m.mode AS model_mode,
-    EXISTS (SELECT FROM engine.pauses WHERE task = e.task) AS paused
+SELECT said.seq, said.first_seq, i.id AS patient, d.body, a.standing ->> 'visit' AS visit,
+    m.mode AS model_mode, EXISTS (SELECT FROM engine.pauses WHERE task = e.task) AS paused
 FROM engine.identifiers i
 JOIN engine.assessments a ON a.identifier_id = i.id
 CROSS JOIN LATERAL (
@@ -68,6 +70,7 @@ def live_statements(connection: Connection, charts: Collection[int]) -> list[Sta
         Statement(
             seq=row.seq,
             first_seq=row.first_seq,
+            patient=row.patient,
             prediction=msgspec.json.decode(row.body, type=Prediction),
             visit=row.visit,
             model_mode=row.model_mode,

@@ -1,4 +1,4 @@
-"""The two outside FHIR servers, each on a free loopback port for the length of a `with` block."""
+"""The outside servers, each on a free loopback port for the length of a `with` block."""
 
 import json
 import socket
@@ -89,6 +89,16 @@ def medplum():
         port = int(process.stdout.readline())
         with closing(Chart(f"http://127.0.0.1:{port}/fhir")) as chart:
             yield chart
+
+
+@contextmanager
+def openid_provider(clients, users):
+    """oidc-provider, as its issuer URL. `users` maps each name to its claims."""
+    command, environment = node_command(
+        (HERE / "provider.cjs").read_text(), json.dumps({"clients": clients, "users": users})
+    )
+    with _process(command, env=environment, stdout=subprocess.PIPE) as process:
+        yield f"http://127.0.0.1:{int(process.stdout.readline())}"
 
 
 @contextmanager

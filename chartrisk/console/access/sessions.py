@@ -13,6 +13,10 @@ from chartrisk.settings import Http
 from db.console import accounts, sessions
 from db.log.events import log_access
 
+# A launch from the EHR has its own paths and cookie, so it neither uses nor replaces a console session.
+LAUNCHED = "/launched/"
+_LAUNCH_COOKIE = "__Secure-chartrisk-launch"
+
 
 class Session(Struct, frozen=True, kw_only=True):
     viewer: Viewer
@@ -30,17 +34,19 @@ def _cookie_name(http: Http) -> str:
     return "__Host-chartrisk" if is_secure(http) else "chartrisk"
 
 
-def open_session(connection: Connection, http: Http, viewer: Viewer, response: Response, way: str) -> None:
+def open_session(
+    connection: Connection, http: Http, viewer: Viewer, response: Response, way: str, launch_path: str = ""
+) -> None:
     """The one way in, for a caller that has proved who this is. `way` says how, for the log."""
     secret = new_secret()
     sessions.insert_session(connection, digest(secret), viewer.name, viewer)
     log_access(connection, viewer.name, "sign in", way)
-    if viewer.framed_by:
-        # Inside another site's page, browsers keep only such a cookie, apart from the console's own.
-        scope = "Secure; SameSite=None; Partitioned"
+    if launch_path:
+        # Inside another site's page, browsers keep only a partitioned cookie.
+        name, scope = _LAUNCH_COOKIE, f"Path={launch_path}; Secure; SameSite=None; Partitioned"
     else:
-        scope = "Secure; SameSite=Lax" if is_secure(http) else "SameSite=Lax"
-    response.headers.append("Set-Cookie", f"{_cookie_name(http)}={secret}; Path=/; HttpOnly; {scope}")
+        name, scope = _cookie_name(http), f"Path=/; {'Secure; ' if is_secure(http) else ''}SameSite=Lax"
+    response.headers.append("Set-Cookie", f"{name}={secret}; HttpOnly; {scope}")
 
 
 def close_session(connection: Connection, http: Http, session: Session, response: Response) -> None:
@@ -54,7 +60,8 @@ def recognise(connection: Connection, http: Http, request: Request, is_activity:
     if token := bearer_token(request):
         account = accounts.account_of_token(connection, digest(token))
         return Session(viewer=viewer_of(account)) if account else None
-    secret = request.cookies.get(_cookie_name(http))
+    is_launched = request.url.path.startswith(LAUNCHED)
+    secret = request.cookies.get(_LAUNCH_COOKIE if is_launched else _cookie_name(http))
     if not secret or not (found := sessions.resume_session(connection, digest(secret), is_activity)):
         return None
     viewer = msgspec.json.decode(found[0], type=Viewer)

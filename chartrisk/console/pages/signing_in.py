@@ -31,7 +31,8 @@ def home(call: Call) -> Response:
 
 @pages.get("/login", PUBLIC)
 def login_form(call: Call, error: str | None = None, status: int = 200) -> Response:
-    return call.page("accounts/login.html", {"error": error}, status, session=None)
+    oidc = call.site.settings.ehr.oidc is not None
+    return call.page("accounts/login.html", {"error": error}, status, session=None, oidc=oidc)
 
 
 @pages.post("/login", PUBLIC)

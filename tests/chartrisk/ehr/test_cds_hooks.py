@@ -116,9 +116,10 @@ def test_a_card_gives_the_risk_its_age_its_inputs_and_a_link_and_is_logged(ehr, 
         f"Test outcome: estimated {percentage(logged.probability)} (raised), data 3"
     )
     assert (card["indicator"], "C-reactive protein" in card["detail"]) == ("warning", True)
+    assert card["detail"].endswith(f"For visit {child.visit}.")
     assert ehr.console.visitor("clinician").get(card["links"][0]["url"]).status_code == 200
     seen = ehr.console.sql("SELECT target FROM audit.access WHERE actor = 'fhir:Practitioner/7'")
-    assert (f"prediction {logged.prediction_id}",) in seen
+    assert any(row.target.startswith(f"prediction {logged.prediction_id}, patient ") for row in seen)
     assert [card["indicator"] for card in ehr.cards(hospital.child(crp=1))] == ["info"]
 
 
@@ -286,7 +287,9 @@ def test_a_purge_takes_a_patients_comments_with_it(ehr, hospital):
     [card] = ehr.cards(child)
     ehr.answer(card, "overridden", userComment="TEST CHILD is well")
     assert ehr.stored(card) == [("overridden", "none-given", "TEST CHILD is well")]
-    SiteFolder(hospital.ward.site.folder).run("audit", "purge", child.number, "--reason", "asked for", "--yes")
+    SiteFolder(hospital.ward.site.folder).run(
+        "audit", "purge", child.number, "--reason", "asked for", "--yes", "--force"
+    )
     assert ehr.stored(card) == []
 
 

@@ -69,8 +69,8 @@ def test_a_result_is_found_by_id_patient_and_encounter_and_each_view_is_logged(h
     assert posted.json()["entry"][0]["resource"] == resource
     assert found(script, patient=other.fhir_id, encounter=f"e{child.number}") == []
     assert found(script, patient=child.fhir_id, **{"encounter:identifier": other.visit}) == []
-    query = "SELECT action FROM audit.access WHERE target = :target ORDER BY action"
-    seen = console.sql(query, target=f"prediction {logged.prediction_id}")
+    query = "SELECT action FROM audit.access WHERE target LIKE :target ORDER BY action"
+    seen = console.sql(query, target=f"prediction {logged.prediction_id}, patient %")
     assert seen == [("fhir read",), *[("fhir search",)] * 6]
 
 

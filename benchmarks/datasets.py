@@ -2,13 +2,15 @@
 
 import csv
 import json
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from connectors.tables import read_table
 from mappers.streams import Example, LabValue, Passage, Streams
 from mappers.task import Shape
 
@@ -21,6 +23,8 @@ class DataSet(Struct, frozen=True, kw_only=True):
     classes: list[str]
     inputs: dict[str, str]
     language: str
+    # If the set comes divided, how many of the last rows are for testing.
+    test_rows: int = 0
 
 
 def _table(path: Path, encoding: str = "utf-8", delimiter: str = ",") -> list[Row]:
@@ -80,10 +84,27 @@ def _vienna(folder: Path) -> DataSet:
     return _binary(rows, "", items, lambda row: row["BloodCulture"] == "yes")
 
 
-def _ictcf(happened: Callable[[Row], bool], folder: Path) -> DataSet:
+def _tongji(folder: Path) -> DataSet:
+    """Each patient's first values in the 24 hours from admission. Later ones give the outcome away."""
+    items = ["age", "creatinine", "High sensitivity C-reactive protein", "hemoglobin", "Platelet count"]
+    table = read_table(folder / "tongji/time_series_375.xlsx")
+    patients: list[dict[str, str]] = []
+    for cells in table.rows:
+        row = dict(zip(table.header, cells, strict=True))
+        # Only a patient's first row has the id.
+        if row["PATIENT_ID"]:
+            patients.append(dict.fromkeys(items, "") | {"age": row["age"], "outcome": row["outcome"]})
+        if row["RE_DATE"]:
+            since = datetime.fromisoformat(row["RE_DATE"]) - datetime.fromisoformat(row["Admission time"])
+            if since <= timedelta(hours=24):
+                patients[-1] |= {item: patients[-1][item] or row[item] for item in items}
+    return _binary([*patients], "", items, lambda row: row["outcome"] == "1")
+
+
+def _ictcf(folder: Path) -> DataSet:
     rows = [row for row in _table(folder / "ictcf/clinical.csv") if row["mortalità"] in ("Cured", "Deceased")]
     items = ["eta", "Creatinine", "C-reactive protein", "Hemoglobin", "Platelet count"]
-    return _binary(rows, "malattie pregresse", items, happened)
+    return _binary(rows, "malattie pregresse", items, lambda row: row["mortalità"] == "Deceased")
 
 
 def _dxy(folder: Path) -> DataSet:
@@ -98,23 +119,20 @@ def _imcs21(folder: Path) -> DataSet:
     return _diagnoses(rows, "text", "diagnosis", "zh")
 
 
-def _rumed_common(folder: Path) -> DataSet:
-    """The training split's rows with one of its six commonest codes."""
-    rows = _lines(folder / "rumedtop3/train_v1.jsonl")
-    common = dict(Counter(row["code"] for row in rows).most_common(6))
-    return _diagnoses([row for row in rows if row["code"] in common], "symptoms", "code", "ru")
+def _rumedtop3(folder: Path) -> DataSet:
+    training, development = (_lines(folder / f"rumedtop3/{part}_v1.jsonl") for part in ("train", "dev"))
+    return replace(_diagnoses(training + development, "symptoms", "code", "ru"), test_rows=len(development))
 
 
 DATA_SETS: dict[str, Callable[[Path], DataSet]] = {
     "ktas-admission": partial(_ktas, lambda row: row["Disposition"] in ("2", "3", "7")),
     "ktas-urgency": partial(_ktas, lambda row: int(row["KTAS_expert"]) <= 3),
     "vienna": _vienna,
+    "tongji": _tongji,
+    "ictcf": _ictcf,
     "dxy": _dxy,
-    # For developing defaults, so that the sets above stay unseen.
-    "ictcf-death": partial(_ictcf, lambda row: row["mortalità"] == "Deceased"),
-    "ictcf-severity": partial(_ictcf, lambda row: row["morbodità"] in ("Severe", "Critically ill")),
     "imcs21": _imcs21,
-    "rumed-common": _rumed_common,
+    "rumedtop3": _rumedtop3,
 }
 
 

@@ -1,6 +1,6 @@
-"""Cross-validates model families beside plain baselines, on the same folds of public data.
+"""Tests the default and the papers' families beside plain baselines, on the same folds of public data.
 
-python -m benchmarks.families FOLDER                            the papers' families, as in docs/models.md
+python -m benchmarks.families FOLDER                            every set, as in docs/models.md
 python -m benchmarks.families FOLDER --pretraining              the three language models and their effect
 python -m benchmarks.families FOLDER --set dxy --family han     any family on any set
 """
@@ -20,6 +20,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
+from sklearn.svm import LinearSVC
 
 from benchmarks.datasets import DATA_SETS, DataSet, chinese_medical_text
 from inference.design import SCRATCH
@@ -28,61 +29,72 @@ from inference.inputs import Floats, Integers, lab_matrix
 from inference.pretraining import pretrain
 from inference.scoring import Scorer
 from inference.training import train
-from mappers.task import ModelChoice
+from mappers.task import AUTO, ModelChoice
 
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-PAPERS = {
-    "ktas-admission": ["attentive_fusion", "tabular_text"],
-    "ktas-urgency": ["attentive_fusion", "tabular_text"],
-    "vienna": ["abilstm_dae"],
-    "dxy": ["textcnn"],
-}
+ANY_LANGUAGE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+PAPERS = ["attentive_fusion", "textcnn", "abilstm_dae", "tabular_text"]
 # Takes the rows to fit and the rows to predict. Gives a column for each class, or one for a binary event.
 Predictor = Callable[[Integers, Integers], Floats]
 
 
 class Trial:
-    """Five folds of one set, with each model's pooled predictions set against a reference's."""
+    """Five folds of one set, or its own split, with each model's predictions pooled."""
 
     def __init__(self, name: str, folder: Path) -> None:
         self.data = data = DATA_SETS[name](folder)
         rows = data.examples
         binary = data.shape == "binary"
-        self.truth = np.array(
+        self.labels = np.array(
             [len(row.labels) if binary else data.classes.index(row.labels[0]) for row in rows]
         )
-        splitter = StratifiedGroupKFold(5, shuffle=True, random_state=0)
-        self._folds = list(splitter.split(rows, self.truth, [row.group for row in rows]))
-        print(f"\n{name}: {len(rows)} rows, {'AUROC' if binary else 'top-1'}", flush=True)
+        if data.test_rows:
+            self._folds = [tuple(np.split(np.arange(len(rows)), [-data.test_rows]))]
+        else:
+            splitter = StratifiedGroupKFold(5, shuffle=True, random_state=0)
+            self._folds = list(splitter.split(rows, self.labels, [row.group for row in rows]))
+        self._truth = self.labels[-data.test_rows :]
+        # For AUROC, or for the share of rows whose class is among so many of the most probable.
+        self._tops = [0] if binary else [1, 3]
+        print(
+            f"\n{name}: {len(self._truth)} rows tested, {'AUROC' if binary else 'top-1 and top-3'}",
+            flush=True,
+        )
 
-    def metric(self, risks: Floats, rows: Integers | slice = slice(None)) -> float:
-        if self.data.shape == "binary":
-            return float(roc_auc_score(self.truth[rows], risks[rows, -1]))
-        return float((risks[rows].argmax(axis=1) == self.truth[rows]).mean())
+    def metric(self, risks: Floats, top: int, rows: Integers | slice = slice(None)) -> float:
+        if not top:
+            return float(roc_auc_score(self._truth[rows], risks[rows, -1]))
+        leading = np.argsort(-risks[rows], axis=1, kind="stable")[:, :top]
+        return float((leading == self._truth[rows, None]).any(axis=1).mean())
 
-    def run(self, label: str, predict: Predictor, reference: Floats | None = None) -> Floats:
+    def run(self, label: str, predict: Predictor, references: Sequence[Floats] = ()) -> Floats:
+        """Each metric is set against the reference that is best by it."""
         start = time.process_time()
         pooled = np.concatenate([predict(fitted, tested) for fitted, tested in self._folds])
         risks: Floats = pooled[np.argsort(np.concatenate([tested for _, tested in self._folds]))]
         seconds = time.process_time() - start
-        versus = "" if reference is None else self.difference(risks, reference)
-        print(f"  {label:<48}{self.metric(risks):.3f}  {versus:<28}{seconds:>5.0f} CPU s", flush=True)
+        cells = [
+            f"{self.metric(risks, top):.3f}  {self._gap(risks, references, top):<28}" for top in self._tops
+        ]
+        print(f"  {label:<48}{''.join(cells)}{seconds:>5.0f} CPU s", flush=True)
         return risks
 
-    def difference(self, risks: Floats, reference: Floats) -> str:
+    def _gap(self, risks: Floats, references: Sequence[Floats], top: int) -> str:
         """With a paired 95% bootstrap interval over rows."""
+        if not references:
+            return ""
+        best = max(references, key=lambda one: self.metric(one, top))
         samples = np.random.default_rng(0).integers(len(risks), size=(500, len(risks)))
-        gaps = [self.metric(risks, rows) - self.metric(reference, rows) for rows in samples]
+        gaps = [self.metric(risks, top, rows) - self.metric(best, top, rows) for rows in samples]
         low, high = np.percentile(gaps, [2.5, 97.5])
-        return f"{self.metric(risks) - self.metric(reference):+.3f} ({low:+.3f} to {high:+.3f})"
+        return f"{self.metric(risks, top) - self.metric(best, top):+.3f} ({low:+.3f} to {high:+.3f})"
 
-    def family(self, model: ModelChoice, reference: Floats | None, note: str = "") -> Floats:
+    def family(self, model: ModelChoice, references: Sequence[Floats], note: str = "") -> Floats:
         label = " ".join([model.family, *(f"{name}={value}" for name, value in model.options.items()), note])
-        return self.run(label, partial(_family, self.data, model), reference)
+        return self.run(label, partial(_family, self.data, model), references)
 
-    def best_baseline(self) -> Floats:
-        results = [self.run(label, predict) for label, predict in _baselines(self.data, self.truth).items()]
-        return max(results, key=self.metric)
+    def baselines(self) -> list[Floats]:
+        return [self.run(label, predict) for label, predict in _baselines(self.data, self.labels).items()]
 
 
 def _family(data: DataSet, model: ModelChoice, fitted: Integers, tested: Integers) -> Floats:
@@ -94,6 +106,7 @@ def _family(data: DataSet, model: ModelChoice, fitted: Integers, tested: Integer
         inputs=data.inputs,
         model=model,
         language=data.language,
+        check_leaks=False,
     )
     scores = Scorer(bundle).score([data.examples[row].streams for row in tested])
     return np.array([list(score.probabilities.values()) for score in scores])
@@ -128,6 +141,11 @@ def _baselines(data: DataSet, truth: Integers) -> dict[str, Predictor]:
         rows = features(fitted)
         return np.asarray(model.fit(rows[fitted], truth[fitted]).predict_proba(rows[tested]))
 
+    def margins(fitted: Integers, tested: Integers) -> Floats:
+        terms = tfidf(fitted)
+        machine = LinearSVC(random_state=0).fit(terms[fitted], truth[fitted])
+        return np.asarray(machine.decision_function(terms[tested]))
+
     found: dict[str, Predictor] = {}
     if data.inputs:
         found["baseline: LightGBM on numbers"] = partial(predict, trees, lambda _: numbers)
@@ -136,18 +154,22 @@ def _baselines(data: DataSet, truth: Integers) -> dict[str, Predictor]:
     if len(found) == 2:
         found["baseline: LightGBM on numbers and TF-IDF"] = partial(predict, trees, joined)
         found["baseline: LightGBM on numbers and text's risk"] = partial(predict, trees, stacked)
+    if data.shape == "multiclass":
+        found["baseline: TF-IDF and a linear SVM"] = margins
     return found
 
 
 def compare(folder: Path, name: str, families: Sequence[str], encoder: str | None, ablate: bool) -> None:
     """A family is set against the best baseline, and each of its streams alone against the family."""
     trial = Trial(name, folder)
-    baseline = trial.best_baseline()
+    baselines = trial.baselines()
+    small = SMALL_ENCODER if trial.data.language == "en" else ANY_LANGUAGE
     for family in families:
-        own = encoder or (SMALL_ENCODER if FAMILIES[family].design.text == "transformer" else None)
-        fused = trial.family(ModelChoice(family=family, encoder=own), baseline)
-        for stream in ("text", "labs") if ablate else ():
-            trial.family(ModelChoice(family=family, encoder=own, options={"streams": stream}), fused)
+        is_bert = family != AUTO and FAMILIES[family].design.text == "transformer"
+        model = partial(ModelChoice, family=family, encoder=encoder or (small if is_bert else None))
+        fused = trial.family(model(), baselines)
+        for stream in ("text", "labs") if ablate and family in ("attentive_fusion", "tabular_text") else ():
+            trial.family(model(options={"streams": stream}), [fused])
 
 
 def pretraining(folder: Path) -> None:
@@ -159,16 +181,16 @@ def pretraining(folder: Path) -> None:
             result = pretrain(kind, texts, Path(out), encoder=SCRATCH, epochs=2)
             print(f"  {kind}: held-out loss {result.loss_before:.2f} to {result.loss_after:.2f}", flush=True)
             model = partial(ModelChoice, family=family, options={"members": 1})
-            plain = trial.family(model(encoder=SCRATCH), None, "from nothing")
-            trial.family(model(encoder=out), plain, "pre-trained")
+            plain = trial.family(model(encoder=SCRATCH), [], "from nothing")
+            trial.family(model(encoder=out), [plain], "pre-trained")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Cross-validate model families beside plain baselines.")
     parser.add_argument("folder", type=Path, help="holds ktas/, vienna/, dxy/ and the other sets")
     parser.add_argument("--set", action="append", choices=DATA_SETS)
-    parser.add_argument("--family", action="append", choices=FAMILIES, metavar="FAMILY")
-    parser.add_argument("--encoder", help=f"for BERT families, {SMALL_ENCODER} by default")
+    parser.add_argument("--family", action="append", choices=[AUTO, *FAMILIES], metavar="FAMILY")
+    parser.add_argument("--encoder", help="for BERT families, a MiniLM by default")
     parser.add_argument("--pretraining", action="store_true")
     arguments = parser.parse_args()
     if not arguments.folder.is_dir():
@@ -176,8 +198,8 @@ def main() -> None:
     if arguments.pretraining:
         pretraining(arguments.folder)
         return
-    for name in arguments.set or PAPERS:
-        families = arguments.family or PAPERS.get(name, [])
+    for name in arguments.set or DATA_SETS:
+        families = arguments.family or [AUTO, *PAPERS]
         ablate = name == "ktas-urgency" and not arguments.family
         compare(arguments.folder, name, families, arguments.encoder, ablate)
 

@@ -16,6 +16,7 @@ from mappers.task import Shape
 FORMAT = 1
 MANIFEST = "manifest.json"
 CHECKSUMS = "checksums.json"
+CARD = "card.md"
 
 
 class Counts(Struct, frozen=True, kw_only=True):
@@ -29,10 +30,42 @@ class Counts(Struct, frozen=True, kw_only=True):
 
 
 class Calibration(Struct, frozen=True, kw_only=True):
-    """Applied to the mean of the members' logits."""
+    """Applied to the weighted mean of the members' logits."""
 
     slope: float
     intercepts: tuple[float, ...]
+
+
+class Part(Struct, frozen=True, kw_only=True):
+    """One family within a model. Its members share its weight equally."""
+
+    family: str
+    # What its logits are multiplied by, and how much of a blend's spread that gives it. Each sums to 1.
+    weight: float = 1.0
+    share: float = 1.0
+    encoder: str | None
+    design: Design
+
+
+class Candidate(Struct, frozen=True, kw_only=True):
+    """A family that was considered: how it validated alone, or why it was not fitted."""
+
+    family: str
+    held_out: int = 0
+    validation: dict[str, float] = {}
+    left_out: str | None = None
+
+
+class Selection(Struct, frozen=True, kw_only=True):
+    candidates: tuple[Candidate, ...]
+    reason: str
+
+
+class Quantiles(Struct, frozen=True, kw_only=True):
+    """Of the held-out probabilities, at even steps from the least to the greatest."""
+
+    everyone: tuple[float, ...]
+    events: tuple[float, ...]
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -46,15 +79,32 @@ class Manifest(Struct, frozen=True, kw_only=True):
     ages: tuple[float, float] | None
     synthetic: bool
     language: str
-    encoder: str | None
     seed: int
     counts: Counts
     # From held-out rows that also chose the epoch and the calibration, so a little optimistic.
     validation: dict[str, float]
-    options: Design
+    # The weightiest first. Members are numbered through them in this order.
+    parts: tuple[Part, ...]
+    # None if the family was forced.
+    selection: Selection | None
+    # Warnings of inputs that may give the outcome away. None if none were looked for.
+    cautions: tuple[str, ...] | None
     calibration: Calibration
+    quantiles: Quantiles
     # The most that bf16 can move a held-out text's probability. None if the model has no bf16 path.
     bf16_drift: float | None = None
+
+    @property
+    def options(self) -> Design:
+        """The weightiest part's design, with any stream that only another part reads."""
+        designs = [part.design for part in self.parts]
+        text = next((design.text for design in designs if design.text), None)
+        labs = next((design.labs for design in designs if design.labs), None)
+        return msgspec.structs.replace(designs[0], text=text, labs=labs)
+
+    @property
+    def member_weights(self) -> list[float]:
+        return [part.weight / part.design.members for part in self.parts for _ in range(part.design.members)]
 
 
 class Bundle(Struct, frozen=True, kw_only=True):

@@ -1,18 +1,24 @@
 """Which parts a model is made of, and every setting that shapes its training."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
 from mappers.task import Section
 
 FOLDS = 5
+# A small set is passed over more than once an epoch, or patience would end before learning began.
+MIN_EPOCH_STEPS = 10
 # As an encoder's name: one that is made on the spot, with no download.
 SCRATCH = "scratch"
 
-TextPart = Literal["transformer", "cnn", "bag", "bilstm", "abilstm", "han", "awd_lstm", "tfidf"]
+TextPart = Literal["transformer", "cnn", "bag", "bilstm", "abilstm", "han", "awd_lstm", "tfidf", "embedding"]
 LabPart = Literal["leaves", "raw", "autoencoder", "tabular"]
-Learner = Literal["network", "logistic", "svm", "mlp", "naive_bayes", "adaboost", "gbdt", "lightgbm"]
+RivalLearner = Literal["kernel", "sparse_kernel", "bayes", "random_trees", "boosting"]
+Learner = Literal[
+    "network", "logistic", "svm", "mlp", "naive_bayes", "adaboost", "gbdt", "lightgbm", RivalLearner
+]
+RIVAL_LEARNERS = get_args(RivalLearner)
 
 
 class Design(Section, frozen=True, kw_only=True):

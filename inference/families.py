@@ -5,9 +5,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from inference.design import Design, LabPart, Learner, TextPart
+from inference.design import RIVAL_LEARNERS, Design, LabPart, Learner, TextPart
 from mappers.errors import SettingsError
-from mappers.task import ModelChoice
+from mappers.task import AUTO, ModelChoice
+
+# In place of a family, for a model that is made of several.
+BLEND = "blend"
 
 
 class Family(Struct, frozen=True):
@@ -18,7 +21,7 @@ class Family(Struct, frozen=True):
     def options(self) -> dict[str, Any]:
         """The options that it takes, with their defaults."""
         design = self.design
-        names = ["members"]
+        names = [] if design.learner in RIVAL_LEARNERS else ["members"]
         if design.text and design.labs:
             names += ["streams"]
         if design.learner == "network":
@@ -57,6 +60,34 @@ _READINGS: list[tuple[str, str, TextPart | None, LabPart | None]] = [
     ("tfidf_", "TF-IDF", "tfidf", None),
     ("labs_", "labs", None, "raw"),
 ]
+_RIVALS: list[tuple[str, str, Learner, TextPart | None, LabPart | None]] = [
+    (
+        "embedding_kernel",
+        "A Gaussian kernel on a frozen sentence encoder and labs",
+        "kernel",
+        "embedding",
+        "raw",
+    ),
+    (
+        "ngram_kernel",
+        "Logistic regression on terms, with a sparse kernel on labs",
+        "sparse_kernel",
+        "tfidf",
+        "raw",
+    ),
+    ("ngram_bayes", "Multinomial naive Bayes on terms", "bayes", "tfidf", None),
+    (
+        "ngram_random_trees",
+        "Boosted trees with random thresholds on terms and labs",
+        "random_trees",
+        "tfidf",
+        "raw",
+    ),
+    ("labs_kernel", "A Gaussian kernel on labs", "kernel", None, "raw"),
+    ("labs_sparse_kernel", "A sum of kernels, each on a few labs", "sparse_kernel", None, "raw"),
+    ("labs_random_trees", "Boosted trees with random thresholds on labs", "random_trees", None, "raw"),
+    ("labs_boosting", "Small bagged and boosted trees on labs", "boosting", None, "raw"),
+]
 
 FAMILIES = {
     "attentive_fusion": Family("BERT and LightGBM leaves, joined by attentive fusion", _FUSION),
@@ -83,6 +114,10 @@ FAMILIES = {
         for learner, name in _CLASSICAL.items()
         if not prefix or learner in ("logistic", "svm", "mlp", "lightgbm")
     },
+    **{
+        name: Family(description, Design(learner=learner, text=text, labs=labs, members=1))
+        for name, description, learner, text, labs in _RIVALS
+    },
 }
 
 LANGUAGE_MODELS = {
@@ -93,20 +128,20 @@ LANGUAGE_MODELS = {
 
 
 def design_of(choice: ModelChoice) -> Design:
-    """The family's design with the chosen options. Raises SettingsError for any that is wrong."""
-    family = FAMILIES.get(choice.family)
+    """The forced or own family's design, with the options. Raises SettingsError for any that is wrong."""
+    name = choice.named
+    family = FAMILIES.get(name)
     if family is None:
-        raise SettingsError(f"There is no model family {choice.family!r}. Choose from {', '.join(FAMILIES)}.")
+        raise SettingsError(f"There is no model family {name!r}. Choose from {AUTO}, {', '.join(FAMILIES)}.")
     if unknown := sorted(choice.options.keys() - family.options.keys()):
-        raise SettingsError(
-            f"The family {choice.family} has no option {unknown[0]!r}. It has {', '.join(family.options)}."
-        )
+        known = ", ".join(family.options) or "none"
+        raise SettingsError(f"The family {name} has no option {unknown[0]!r}. It has {known}.")
     try:
         # Not strict, because a command line gives every value as a string.
         design = msgspec.convert(msgspec.to_builtins(family.design) | choice.options, Design, strict=False)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", "`")
-        raise SettingsError(f"An option of the family {choice.family} is wrong: {problem}.") from None
+        raise SettingsError(f"An option of the family {name} is wrong: {problem}.") from None
     return _like(
         design,
         text=None if design.streams == "labs" else design.text,

@@ -8,22 +8,35 @@ from mappers.task import Shape
 
 
 def probabilities(logits: Floats, shape: Shape) -> Floats:
-    if shape == "multiclass":
-        return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
-    return np.exp(-np.logaddexp(0, -logits))
+    risks: Floats = np.exp(logits - _normaliser(logits, shape))
+    return risks
+
+
+def scaled(logits: Floats, calibration: Calibration) -> Floats:
+    shifted: Floats = logits * calibration.slope + np.array(calibration.intercepts)
+    return shifted
 
 
 def calibrated(logits: Floats, shape: Shape, calibration: Calibration) -> Floats:
-    return probabilities(logits * calibration.slope + np.array(calibration.intercepts), shape)
+    return probabilities(scaled(logits, calibration), shape)
+
+
+def log_losses(logits: Floats, targets: Floats, shape: Shape) -> Floats:
+    """For each row, the sum over classes."""
+    losses: Floats = _normaliser(logits, shape).sum(axis=-1) - (logits * targets).sum(axis=-1)
+    return losses
 
 
 def log_loss(logits: Floats, targets: Floats, shape: Shape) -> float:
-    """The mean over rows of the sum over classes."""
-    if shape == "multiclass":
-        normaliser = np.logaddexp.reduce(logits, axis=-1)
-    else:
-        normaliser = np.logaddexp(0, logits).sum(axis=-1)
-    return float((normaliser - (logits * targets).sum(axis=-1)).mean())
+    return float(log_losses(logits, targets, shape).mean())
+
+
+def _normaliser(logits: Floats, shape: Shape) -> Floats:
+    if shape != "multiclass":
+        return np.logaddexp(0, logits)
+    top = logits.max(axis=-1, keepdims=True)
+    normaliser: Floats = top + np.log(np.exp(logits - top).sum(axis=-1, keepdims=True))
+    return normaliser
 
 
 def prior_logits(targets: Floats, shape: Shape) -> Floats:

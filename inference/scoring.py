@@ -40,8 +40,10 @@ class Scorer:
         drift = self.manifest.bf16_drift
         if precision == "auto" and (drift is None or drift > MAX_BF16_DRIFT):
             precision = "fp32"
-        for member in self._members:
-            self.precision = member.serve(precision)
+        taken = [member.serve(precision) for member in self._members]
+        self.precision = "bf16" if "bf16" in taken else "fp32"
+        self._weights = np.array(self.manifest.member_weights)
+        self._reads_text = bool(self.manifest.options.text)
         self._cache: LRUCache[bytes, Sequence[TextFeatures]] = LRUCache(CACHE_BYTES, _size)
         self._lock = threading.Lock()
 
@@ -67,7 +69,7 @@ class Scorer:
             member.logits([row[index] for row in features], labs)
             for index, member in enumerate(self._members)
         ]
-        risks = calibrated(np.mean(logits, axis=0), manifest.shape, manifest.calibration)
+        risks = calibrated(np.tensordot(self._weights, logits, 1), manifest.shape, manifest.calibration)
         if not np.isfinite(risks).all():
             raise ChartriskError("The model gave a probability that is not a number. Train it again.")
         return [
@@ -80,7 +82,7 @@ class Scorer:
         ]
 
     def _text(self, streams: Streams) -> str:
-        return text_of(streams) if self.manifest.options.text else ""
+        return text_of(streams) if self._reads_text else ""
 
     def _features(self, texts: Sequence[str]) -> list[Sequence[TextFeatures]]:
         """For each text, what each member makes of it."""

@@ -10,6 +10,7 @@ Hours = Annotated[float, Meta(ge=0, le=24 * 366 * 10)]
 Count = Annotated[int, Meta(ge=0)]
 Pick = Literal["first", "last", "minimum", "maximum"]
 Shape = Literal["binary", "multiclass", "multilabel"]
+AUTO = "auto"
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -132,16 +133,34 @@ class Outcome(Section, frozen=True, kw_only=True):
 
 
 class ModelChoice(Section, frozen=True, kw_only=True):
-    family: str = "attentive_fusion"
+    # A name forces that family. AUTO fits `own_family` and its rivals, and keeps what validates best.
+    family: str = AUTO
+    own_family: str = "embedding_kernel"
+    # The most steps of gradient descent that a neural `own_family` may take, over all its members.
+    steps: Annotated[int, Meta(ge=1)] = 20_000
     # A name on the Hugging Face hub or a folder. By default it follows the site's language.
     encoder: str | None = None
     # The family's own settings, which it checks.
     options: dict[str, bool | int | float | str] = {}
 
+    @property
+    def named(self) -> str:
+        """The family that `encoder` and `options` are for."""
+        return self.own_family if self.family == AUTO else self.family
+
 
 class Band(Section, frozen=True, kw_only=True):
+    """It starts at a probability, or where the model's held-out predictions give the stated rate."""
+
     name: str
-    from_probability: Annotated[float, Meta(ge=0, le=1)]
+    from_probability: Annotated[float, Meta(ge=0, le=1)] | None = None
+    # The share of the events, or of all results, that reach this band or a higher one.
+    sensitivity: Annotated[float, Meta(gt=0, le=1)] | None = None
+    alert_rate: Annotated[float, Meta(gt=0, lt=1)] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.from_probability, self.sensitivity, self.alert_rate).count(None) != 2:
+            raise ValueError("a band states one of from_probability, sensitivity and alert_rate")
 
 
 class Presentation(Section, frozen=True, kw_only=True):
@@ -151,9 +170,29 @@ class Presentation(Section, frozen=True, kw_only=True):
     bands: tuple[Band, ...] = ()
     valid_hours: Annotated[float, Meta(gt=0, le=24 * 366 * 10)] = 24
 
+    def __post_init__(self) -> None:
+        starts = [band.from_probability for band in self.bands]
+        if None not in starts:
+            return
+        # Thresholds differ from model to model, so only the list's order says which band is the higher.
+        rising = [
+            [start for start in starts if start is not None],
+            [-band.sensitivity for band in self.bands if band.sensitivity],
+            [-band.alert_rate for band in self.bands if band.alert_rate],
+        ]
+        if 0 in starts[1:] or any(kind != sorted(set(kind)) for kind in rising):
+            raise ValueError(
+                "bands with a sensitivity or an alert_rate go from the lowest risk to the highest"
+            )
+
     def band(self, probability: float) -> str | None:
-        reached = [band for band in self.bands if band.from_probability <= probability]
-        return max(reached, key=lambda band: band.from_probability).name if reached else None
+        """Of the bands that have their threshold, which a model gives to those that state a rate."""
+        reached = [
+            (band.from_probability, band.name)
+            for band in self.bands
+            if band.from_probability is not None and band.from_probability <= probability
+        ]
+        return max(reached, key=lambda band: band[0])[1] if reached else None
 
 
 class Gates(Section, frozen=True, kw_only=True):

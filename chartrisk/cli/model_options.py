@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from chartrisk.cli.output import note, printable
 from mappers.errors import SettingsError
-from mappers.task import ModelChoice
+from mappers.task import AUTO, ModelChoice
 
 TABLE = typer.Option(metavar="FILE", help="A table: CSV, TSV, a workbook, Parquet or JSON Lines.")
 TextOption = Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of text. Repeatable.")]
@@ -34,7 +34,9 @@ def overridden(
     """The choice with the command line's changes, checked before any data is read."""
     from inference.families import design_of
 
-    if family and family != model.family:
+    if family in (AUTO, model.named):
+        model = replace(model, family=family, own_family=model.named)
+    elif family:
         chosen = ModelChoice(family=family)
         # An encoder suits only the kind of text model that it was made for.
         model = (

@@ -23,12 +23,12 @@ from chartrisk.cli.model_options import (
     say,
 )
 from chartrisk.cli.options import JsonOption, SiteOption, actor, open_site
-from chartrisk.cli.output import print_json, printable, progress_bars
+from chartrisk.cli.output import print_json, print_rows, printable, progress_bars
 from mappers.errors import SettingsError
-from mappers.task import ModelChoice
+from mappers.task import ModelChoice, Presentation
 
 if TYPE_CHECKING:
-    from inference.bundle import Bundle
+    from inference.bundle import Bundle, Selection
 
 commands = typer.Typer()
 
@@ -56,7 +56,8 @@ def train(
     decimal: DecimalOption = None,
     language: LanguageOption = None,
     family: Annotated[
-        str | None, typer.Option(metavar="NAME", help="`chartrisk models families` lists them.")
+        str | None,
+        typer.Option(metavar="NAME", help="Fit only this one. `chartrisk models families` lists them."),
     ] = None,
     encoder: EncoderOption = None,
     option: Annotated[
@@ -68,6 +69,7 @@ def train(
 ) -> None:
     """Train a model on the site's history, or on a table with no site.
 
+    It fits several families and keeps what validates best, unless --family names one.
     An interrupted run resumes when the same command is given again.
     """
     options = parse_options(option or [])
@@ -237,15 +239,46 @@ def _train_task(
             site, database.engine, name, found, model=model, seed=seed, actor=actor(), progress=progress
         )
     promote = f"chartrisk models promote {bundle.version} --reason ..."
-    _print_model(bundle, as_json, f"It runs in shadow, so no result reaches a chart until: {promote}")
+    next_step = f"It runs in shadow, so no result reaches a chart until: {promote}"
+    _print_model(bundle, as_json, next_step, task.result)
 
 
-def _print_model(bundle: "Bundle", as_json: bool, next_step: str) -> None:
+def _print_model(bundle: "Bundle", as_json: bool, next_step: str, result: Presentation | None = None) -> None:
+    from inference.selection.bands import rates_at, threshold, with_thresholds
+
     manifest = bundle.manifest
+    for caution in manifest.cautions or ():
+        say(f"Warning: {caution}")
     if as_json:
         print_json([{"version": bundle.version, **asdict(manifest)}])
         return
+    if manifest.selection:
+        _print_selection(manifest.selection, {part.family: part.share for part in manifest.parts})
     figures = ", ".join(f"{name} {value:.3f}" for name, value in manifest.validation.items())
     print(f"Trained model {bundle.version} ({manifest.family}) on {manifest.counts.examples} examples.")
     print(f"On {manifest.counts.held_out} held-out examples, which also tuned it: {figures}.")
+    for band in with_thresholds(result, manifest.quantiles).bands if result else ():
+        if start := threshold(band, manifest.quantiles):
+            caught, flagged = rates_at(start, manifest.quantiles)
+            rates = f"sensitivity {caught:.0%}, alert rate {flagged:.0%}"
+            print(printable(f"The band {band.name} starts at {start:.3f}: {rates}."))
     print(printable(next_step))
+
+
+def _print_selection(selection: "Selection", shares: Mapping[str, float]) -> None:
+    fitted = [one for one in selection.candidates if not one.left_out]
+    print_rows(
+        [
+            {"candidate": one.family, "held_out": one.held_out}
+            | {
+                name: f"{one.validation[name]:.3f}" if name in one.validation else ""
+                for name in fitted[-1].validation
+            }
+            | {"share": f"{shares[one.family]:.0%}" if one.family in shares else ""}
+            for one in fitted
+        ]
+    )
+    for one in selection.candidates:
+        if one.left_out:
+            print(printable(f"{one.family} was left out: {one.left_out}."))
+    print(selection.reason)

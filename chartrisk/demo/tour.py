@@ -123,12 +123,17 @@ def _train_all(site: Site, engine: Engine, seed: int) -> None:
         with engine.begin() as connection:
             gates = gates_of(connection, site, find_model(connection, bundle.version))
             promote(connection, site, bundle.version, gates, Change(actor(), "the demo"), override=True)
-        print(f"{task.name}: {task.model.family} on {len(found)} stays, live as {bundle.version}", flush=True)
+        print(
+            f"{task.name}: {bundle.manifest.family} on {len(found)} stays, live as {bundle.version}",
+            flush=True,
+        )
 
 
 def _small(model: ModelChoice) -> ModelChoice:
-    encoder = SCRATCH if FAMILIES[model.family].design.text == "transformer" else None
-    return replace(model, encoder=encoder, options={**model.options, "members": 1, "epochs": 10})
+    """The task's own family alone, with no download."""
+    encoder = SCRATCH if FAMILIES[model.named].design.text == "transformer" else None
+    options = {**model.options, "members": 1, "epochs": 10}
+    return replace(model, family=model.named, encoder=encoder, options=options)
 
 
 def _replay(site: Site, engine: Engine, cohort: Cohort) -> None:

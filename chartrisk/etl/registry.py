@@ -13,6 +13,7 @@ from chartrisk.site import Site
 from db import models
 from db.log.chain import last_purge
 from inference.bundle import Bundle, Manifest
+from inference.selection.bands import with_thresholds
 from mappers.episodes.builder import Definition, StreamBuilder
 from mappers.episodes.drafts import Model
 from mappers.errors import ChartriskError
@@ -57,7 +58,9 @@ class Registry:
                 ages=(math.floor(youngest), oldest if math.isinf(oldest) else math.floor(oldest) + 1),
                 builder=StreamBuilder(definition),
                 # Bands and validity change no input, so they follow the task file as it is today.
-                presentation=self._site.tasks.get(definition.task.name, definition.task).result,
+                presentation=with_thresholds(
+                    self._site.tasks.get(definition.task.name, definition.task).result, manifest.quantiles
+                ),
             )
         return self._models[version]
 

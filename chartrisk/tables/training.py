@@ -35,10 +35,10 @@ def train_table(
     layout = dataset.layout
     if not layout.names:
         remedy = "Name a column with --text" if design.text else "Choose a family that reads text"
-        raise SettingsError(f"No column is left that the family {model.family} can learn from. {remedy}.")
+        raise SettingsError(f"No column is left that the family {model.named} can learn from. {remedy}.")
     if language is None:
         language = language_of([example.streams.text for example in dataset.examples])
-        if layout.texts and design.text == "transformer" and not model.encoder:
+        if layout.texts and design.text in ("transformer", "embedding") and not model.encoder:
             say(f"Language, judged by its letters (--language sets it): {language}")
 
     from inference.training import train
@@ -58,5 +58,5 @@ def train_table(
         )
         bundle.save(out)
     if unused := [name for name in layout.names if name not in layout.read_by(bundle.manifest).names]:
-        say(f"Left out after all, since too few rows have them: {', '.join(unused)}")
+        say(f"Not read by the model, as too few rows have them or they added nothing: {', '.join(unused)}")
     return bundle

@@ -1,4 +1,4 @@
-"""The parts that models are made of. A bundle holds one or more members, whose logits are averaged."""
+"""The parts that models are made of. A bundle holds one or more members, whose logits are blended."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol
@@ -7,6 +7,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from inference.bundle import Bundle
+from inference.design import RIVAL_LEARNERS, Design
 from inference.inputs import Floats
 
 Files = Mapping[str, bytes]
@@ -29,23 +30,26 @@ class Member(Protocol):
 
     def logits(self, texts: Sequence[TextFeatures], labs: Floats) -> Floats: ...
 
-    def files(self) -> Files: ...
-
 
 def member_folder(index: int) -> str:
     return f"members/{index}/"
 
 
 def load_members(bundle: Bundle) -> list[Member]:
-    return [_load(bundle, member_folder(index)) for index in range(bundle.manifest.options.members)]
+    """In the order of the manifest's `member_weights`."""
+    designs = [part.design for part in bundle.manifest.parts for _ in range(part.design.members)]
+    return [_load(bundle, member_folder(index), design) for index, design in enumerate(designs)]
 
 
-def _load(bundle: Bundle, folder: str) -> Member:
+def _load(bundle: Bundle, folder: str, design: Design) -> Member:
     """Imports only what the family needs: a classical one needs no torch."""
     files = {
         name.removeprefix(folder): data for name, data in bundle.files.items() if name.startswith(folder)
     }
-    design = bundle.manifest.options
+    if design.learner in RIVAL_LEARNERS:
+        from inference.models.rivals import Rival
+
+        return Rival.load(files, design)
     if design.learner == "network":
         from inference.models.network import Network
 

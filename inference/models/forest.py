@@ -37,6 +37,17 @@ _SETTINGS = {
 }
 
 
+def start_booster(features: Any, changes: dict[str, Any]) -> lightgbm.Booster:
+    """A booster with no trees yet, for an objective of our own."""
+    settings, rows = _SETTINGS | changes, features.shape[0]
+    data = lightgbm.Dataset(features, np.zeros(rows), params=settings).construct()
+    if all(data.feature_num_bin(column) < 2 for column in range(features.shape[1])):
+        # LightGBM fails if nothing varies. It gets a stand-in that it may not split, and so adds nothing.
+        settings["min_data_in_leaf"] = rows
+        data = lightgbm.Dataset(np.indices(features.shape)[0], np.zeros(rows), params=settings)
+    return lightgbm.Booster(settings, data)
+
+
 class Forests:
     """They share one booster, with an output for each fold and class, so that scoring is one call."""
 
@@ -66,13 +77,7 @@ class Forests:
             gradient, hessian = (risks - targets[:, None]) * seen, risks * (1 - risks) * seen
             return gradient.reshape(rows, -1), hessian.reshape(rows, -1)
 
-        settings = _SETTINGS | {"num_class": FOLDS * classes, "seed": seed}
-        data = lightgbm.Dataset(features, np.zeros(rows), params=settings).construct()
-        if all(data.feature_num_bin(column) < 2 for column in range(features.shape[1])):
-            # LightGBM fails if nothing varies. It gets a stand-in that it may not split, and so adds nothing.
-            settings["min_data_in_leaf"] = rows
-            data = lightgbm.Dataset(np.indices(features.shape)[0], np.zeros(rows), params=settings)
-        booster = lightgbm.Booster(settings, data)
+        booster = start_booster(features, {"num_class": FOLDS * classes, "seed": seed})
         # Each class adds a tree to every round, and a row's leaves must stay few enough to embed.
         for _ in range(min(300, max(40, 3000 // classes))):
             if booster.update(fobj=objective) or len(losses) - np.argmin(losses) > _PATIENCE:

@@ -1,25 +1,26 @@
-"""Trains a family on examples and returns a calibrated bundle."""
+"""Trains on examples and returns a calibrated bundle: of one family, or of what validates best."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from inference.bundle import CHECKSUMS, MANIFEST, Bundle, Calibration, Counts, Manifest
-from inference.design import Design
-from inference.families import design_of
-from inference.inputs import Floats
-from inference.models import Member, member_folder
-from inference.probability import calibrated
-from inference.training.cases import MIN_CASES, Cases
+from inference.bundle import CARD, CHECKSUMS, MANIFEST, Bundle, Candidate, Counts, Manifest, Part, Selection
+from inference.evaluation.leaks import find_leaks
+from inference.families import BLEND
+from inference.models import member_folder
+from inference.probability import probabilities
+from inference.selection.bands import quantiles_of
+from inference.selection.card import card
+from inference.training.cases import Cases
+from inference.training.entries import enter
+from inference.training.rivals import Texts
 from inference.training.run import Progress, Run
-from inference.training.validation import calibrate, metrics
+from inference.training.validation import metrics
 from mappers.errors import ChartriskError
 from mappers.streams import Example
-from mappers.task import ModelChoice, Shape
-
-_DRIFT_SAMPLE = 128
+from mappers.task import AUTO, ModelChoice, Shape, Task
 
 
 def train(
@@ -32,91 +33,93 @@ def train(
     language: str,
     seed: int = 0,
     synthetic: bool = False,
+    task: Task | None = None,
+    check_leaks: bool = True,
     attachments: Mapping[str, bytes] = {},
     progress: Progress | None = None,
     checkpoints: Path | None = None,
 ) -> Bundle:
-    """Each member holds out another fifth of the groups, to stop early and to calibrate.
+    """Every candidate is fitted on the same five folds of patients, whose held-out rows decide and calibrate.
 
-    `inputs` gives each item's unit. `attachments` are carried in the bundle under their names.
-    The same call with the same `checkpoints` folder resumes an interrupted run.
+    `inputs` gives each item's unit. `task` gives the card its title, use and bands. `attachments` are carried
+    in the bundle under their names. The same call with the same `checkpoints` folder resumes a broken run.
     """
-    design = design_of(model)
+    # They build on this package's modules.
+    from inference.selection.choice import alone, choose
+    from inference.selection.lineup import line_up
+
     for name in attachments:
-        if name in (MANIFEST, CHECKSUMS) or name.startswith("members/"):
+        if name in (MANIFEST, CHECKSUMS, CARD) or name.startswith("members/"):
             raise ChartriskError(f"An attachment cannot be named {name!r}, which the bundle uses.")
     cases = Cases.of(examples, shape, classes, inputs)
-    design = _for_streams_present(design, cases, model.family)
-    encoder = model.encoder if design.text and design.learner == "network" else None
-    if design.text == "transformer" and encoder is None:
-        from inference.models.hub import default_encoder
+    parts, left_out = line_up(model, cases, language)
+    seed_31, digest = seed % 2**31, cases.digest() if checkpoints else ""
+    folds, texts = cases.folds(seed_31), Texts(cases.texts)
+    entries = []
+    for part in parts:
+        stage, identity = f"Training {part.family}", f"{digest} {part.design}"
+        run = Run(stage=stage, seed=seed_31, progress=progress, checkpoints=checkpoints, identity=identity)
+        entries.append(enter(part, cases, folds, texts, run))
 
-        encoder = default_encoder(language)
-
-    folds = cases.folds(seed % 2**31)
-    identity = f"{cases.digest()} {design}" if checkpoints else ""
-    files = dict(attachments)
-    results = []
-    for index in range(design.members):
-        stage = "Training" if design.members == 1 else f"Training member {index + 1} of {design.members}"
-        own_seed = (seed * design.members + index) % 2**31
-        run = Run(stage=stage, seed=own_seed, progress=progress, checkpoints=checkpoints, identity=identity)
-        held_out = cases.take(np.flatnonzero(folds == index))
-        member, logits = _fit(cases.take(np.flatnonzero(folds != index)), held_out, design, encoder, run)
-        files |= {member_folder(index) + name: data for name, data in member.files().items()}
-        results.append((logits, held_out.targets))
-
-    logits, targets = (np.concatenate(part) for part in zip(*results, strict=True))
-    calibration = calibrate(logits, targets, shape, cases.targets)
-    has_bf16 = design.text == "transformer"
+    choice = choose(entries, cases, seed_31)
+    kept = [
+        replace(
+            entries[at],
+            part=replace(parts[at], weight=float(choice.weights[at]), share=float(choice.shares[at])),
+        )
+        for at in np.argsort(-choice.shares, kind="stable")[: np.count_nonzero(choice.weights)]
+    ]
+    parts = [entry.part for entry in kept]
+    candidates = [
+        Candidate(
+            family=entry.part.family,
+            held_out=len(entry.rows),
+            validation=metrics(alone(entry, cases).logits, cases.targets[entry.rows], shape),
+        )
+        for entry in entries
+    ]
+    selection = Selection(candidates=(*candidates, *left_out), reason=choice.reason)
+    shifts = [entry.bf16_shift * entry.part.weight for entry in kept if entry.bf16_shift is not None]
+    read = dict(inputs) if any(part.design.labs for part in parts) else {}
+    targets = cases.targets[choice.rows]
     manifest = Manifest(
-        family=model.family,
+        family=parts[0].family if len(parts) == 1 else BLEND,
         shape=shape,
         classes=tuple(classes),
-        inputs=dict(inputs) if design.labs else {},
+        inputs=read,
         ages=_ages(examples),
         synthetic=synthetic,
         language=language,
-        encoder=encoder,
         seed=seed,
         counts=_counts(cases, classes, len(targets)),
-        validation=metrics(calibrated(logits, shape, calibration), targets, shape),
-        options=design,
-        calibration=calibration,
-        bf16_drift=_bf16_drift(member, held_out, results[-1][0], calibration) if has_bf16 else None,
+        validation=metrics(choice.logits, targets, shape),
+        parts=tuple(parts),
+        selection=selection if model.family == AUTO else None,
+        cautions=_cautions(examples, shape, classes, read, parts, task) if check_leaks else None,
+        calibration=choice.calibration,
+        quantiles=quantiles_of(probabilities(choice.logits, shape), targets),
+        # Other labs could put a row where a probability is steepest, a quarter of its logit.
+        bf16_drift=sum(shifts) * choice.calibration.slope / 4 if shifts else None,
     )
+    files = {**attachments, CARD: card(manifest, task).encode(errors="replace")}
+    for index, member in enumerate(member for entry in kept for member in entry.members()):
+        files |= {member_folder(index) + name: data for name, data in member.items()}
     return Bundle.build(manifest, files)
 
 
-def _fit(
-    cases: Cases, held_out: Cases, design: Design, encoder: str | None, run: Run
-) -> tuple[Member, Floats]:
-    if design.learner != "network":
-        from inference.training.classical import fit_classical
-
-        return fit_classical(cases, held_out, design, run)
-    from inference.training.neural import fit_network
-
-    return fit_network(cases, held_out, design, encoder, run)
-
-
-def _for_streams_present(design: Design, cases: Cases, family: str) -> Design:
-    """Leaves out the encoder of a stream that too few patients have."""
-    has_text = len(set(cases.groups[[bool(text) for text in cases.texts]])) >= MIN_CASES
-    has_labs = any(
-        len(set(cases.groups[measured])) >= MIN_CASES and np.ptp(column[measured]) > 0
-        for column, measured in zip(cases.labs.T, ~np.isnan(cases.labs.T), strict=True)
-    )
-    text, labs = design.text if has_text else None, design.labs if has_labs else None
-    if not text and not labs:
-        wanted = " or ".join(
-            name for name, part in (("text", design.text), ("varying numbers", design.labs)) if part
-        )
-        raise ChartriskError(
-            f"The family {family} learns from {wanted}, and fewer than {MIN_CASES} patients have any. "
-            "Check the inputs, or choose another family."
-        )
-    return msgspec.structs.replace(design, text=text, labs=labs)
+def _cautions(
+    examples: Sequence[Example],
+    shape: Shape,
+    classes: Sequence[str],
+    inputs: Mapping[str, str],
+    parts: Sequence[Part],
+    task: Task | None,
+) -> tuple[str, ...]:
+    """Of the streams that the model reads."""
+    if not any(part.design.text for part in parts):
+        examples = [replace(one, streams=replace(one.streams, passages=())) for one in examples]
+    names = [outcome.name for outcome in task.outcome.classes] if task else ()
+    return tuple(caution.message for caution in find_leaks(examples, shape, classes, inputs, names))
 
 
 def _ages(examples: Sequence[Example]) -> tuple[float, float] | None:
@@ -134,14 +137,3 @@ def _counts(cases: Cases, classes: Sequence[str], held_out: int) -> Counts:
         held_out=held_out,
         classes=dict(zip(classes, map(int, cases.targets.sum(axis=0)), strict=True)),
     )
-
-
-def _bf16_drift(member: Member, held_out: Cases, logits: Floats, calibration: Calibration) -> float:
-    """The most that bf16 can move the probability of a held-out text, with any labs. Spends the member."""
-    rows = np.argsort([not text for text in held_out.texts], kind="stable")[:_DRIFT_SAMPLE]
-    sample = held_out.take(rows)
-    member.serve("bf16")
-    shifts = (member.logits(member.encode(sample.texts), sample.labs) - logits[rows]) * calibration.slope
-    largest = np.ptp(shifts, axis=1).max() if sample.shape == "multiclass" else np.abs(shifts).max()
-    # Other labs could put the row where a probability is steepest, a quarter of its logit.
-    return float(largest / 4)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from inference.design import Design
+from inference.design import MIN_EPOCH_STEPS, Design
 from inference.inputs import Floats, Integers
 from inference.models.forest import Forests
 from inference.models.labs import Leaves, value_encoder
@@ -24,8 +24,6 @@ from mappers.task import Shape
 
 # The share of training rows whose text is hidden, so that a row without any is nothing new in service.
 _TEXT_DROPOUT = 0.1
-# A small set is passed over more than once an epoch, or patience would end before learning began.
-_MIN_EPOCH_STEPS = 10
 
 
 def fit_network(
@@ -49,7 +47,7 @@ def fit_network(
 
     def batches(random: np.random.Generator) -> list[Integers]:
         epoch: list[Integers] = []
-        while len(epoch) < _MIN_EPOCH_STEPS:
+        while len(epoch) < MIN_EPOCH_STEPS:
             epoch += shuffled(rows(random), design.batch_size, random)
         return epoch
 

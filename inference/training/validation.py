@@ -1,4 +1,4 @@
-"""What held-out rows are used for: calibration, the choice of an epoch, and the manifest's metrics."""
+"""What held-out rows are used for: calibration, blending, the choice of an epoch, and metrics."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -9,28 +9,40 @@ from inference.inputs import Floats
 from inference.probability import log_loss, prior_logits, probabilities
 from mappers.task import Shape
 
+# Pulls a blend's weights towards each other, as a prior whose standard deviation is a quarter.
+_EVENNESS = 16
+
 
 def calibrate(logits: Floats, targets: Floats, shape: Shape, prevalence: Floats) -> Calibration:
-    """Platt scaling, with one slope and an intercept for each class.
+    """Platt scaling, with one slope and an intercept for each class."""
+    slopes, intercepts = stack(logits[None], targets, shape, prevalence)
+    return Calibration(slope=float(slopes[0]), intercepts=tuple(intercepts.tolist()))
+
+
+def stack(logits: Floats, targets: Floats, shape: Shape, prevalence: Floats) -> tuple[Floats, Floats]:
+    """A weight for each model along the first axis, none negative, and an intercept for each class.
 
     `prevalence` holds the targets of all rows. Shrinking a useless model's logits then ends at the true
     share of each class, and a class with no held-out case stays near it.
     """
-    centre, prior = logits.mean(axis=0), prior_logits(prevalence, shape)
+    count, centres, prior = len(logits), logits.mean(axis=1), prior_logits(prevalence, shape)
+    spreads = (logits - centres[:, None]).reshape(count, -1)
 
     def objective(point: Floats) -> tuple[float, Floats]:
-        slope, shifts = point[0], point[1:]
-        spread = logits - centre
-        scaled = slope * spread + prior + shifts
-        error = probabilities(scaled, shape) - targets
+        weights, shifts = point[:count], point[count:]
+        blended = (weights @ spreads).reshape(targets.shape) + prior + shifts
+        error = probabilities(blended, shape) - targets
         # Weak priors keep rows that separate perfectly from giving certainty.
-        loss = log_loss(scaled, targets, shape) * len(logits) + (slope - 1) ** 2 / 2 + shifts @ shifts / 20
-        return loss, np.array([(error * spread).sum() + slope - 1, *(error.sum(axis=0) + shifts / 10)])
+        excess, uneven = weights.sum() - 1, weights - weights.mean()
+        penalty = (excess**2 + _EVENNESS * uneven @ uneven + shifts @ shifts / 10) / 2
+        slopes = spreads @ error.ravel() + excess + _EVENNESS * uneven
+        loss = log_loss(blended, targets, shape) * len(targets) + penalty
+        return loss, np.concatenate([slopes, error.sum(axis=0) + shifts / 10])
 
-    start = np.array([1.0, *np.zeros(len(prior))])
-    bounds = [(0.05, None), *[(None, None)] * len(prior)]
-    slope, *shifts = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return Calibration(slope=float(slope), intercepts=tuple((prior + shifts - slope * centre).tolist()))
+    start = np.concatenate([np.full(count, 1 / count), np.zeros(len(prior))])
+    bounds = [(0.05 if count == 1 else 0, None)] * count + [(None, None)] * len(prior)
+    point = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 50}).x
+    return point[:count], prior + point[count:] - point[:count] @ centres
 
 
 def best_mcc(logits: Floats, targets: Floats, shape: Shape) -> float:
@@ -45,9 +57,10 @@ def best_mcc(logits: Floats, targets: Floats, shape: Shape) -> float:
     )
 
 
-def metrics(risks: Floats, targets: Floats, shape: Shape) -> dict[str, float]:
+def metrics(logits: Floats, targets: Floats, shape: Shape) -> dict[str, float]:
     """AUROC is the mean over the classes that have rows on both sides."""
-    found = {"brier": float(((risks - targets) ** 2).mean())}
+    risks = probabilities(logits, shape)
+    found = {"log_loss": log_loss(logits, targets, shape), "brier": float(((risks - targets) ** 2).mean())}
     if (varied := targets.min(axis=0) < targets.max(axis=0)).any():
         pairs = zip(targets.T[varied], risks.T[varied], strict=True)
         found["auroc"] = float(np.mean([roc_auc_score(*pair) for pair in pairs]))

@@ -46,9 +46,8 @@ def cohort(count=200, shape="binary", seed=0, text=True, labs=True):
 
 def trained(examples, family="attentive_fusion", shape="binary", encoder="scratch", options=None, **others):
     choice = ModelChoice(family=family, encoder=encoder, options=options or {})
-    return train(
-        examples, shape=shape, classes=CLASSES[shape], inputs=INPUTS, model=choice, language="en", **others
-    )
+    settings = {"shape": shape, "classes": CLASSES[shape], "inputs": INPUTS, "language": "en"}
+    return train(examples, model=choice, check_leaks=False, **settings, **others)
 
 
 def risks(bundle, rows, precision="fp32"):

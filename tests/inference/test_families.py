@@ -4,7 +4,8 @@ import pytest
 from inference.bundle import Bundle
 from inference.families import FAMILIES, design_of
 from inference.models import load_members
-from inference.training import _fit
+from inference.selection.lineup import RIVALS
+from inference.training.entries import _fit
 from mappers.errors import ChartriskError, SettingsError
 from mappers.task import ModelChoice
 from tests.inference.cohort import CLASSES, auroc, cohort, risks, streams, trained
@@ -31,7 +32,7 @@ def test_a_fusion_family_uses_both_streams(family):
 
 
 @pytest.mark.parametrize("shape", CLASSES)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in RIVALS])
 def test_a_family_suits_every_shape_and_its_bundle_scores_as_the_trained_model(family, shape, monkeypatch):
     fitted = []
 
@@ -40,7 +41,7 @@ def test_a_family_suits_every_shape_and_its_bundle_scores_as_the_trained_model(f
         fitted.append((held_out, logits))
         return member, logits
 
-    monkeypatch.setattr("inference.training._fit", fit)
+    monkeypatch.setattr("inference.training.entries._fit", fit)
     examples = [*cohort(40, shape), *cohort(8, shape, 1, text=False), *cohort(8, shape, 2, labs=False)]
     bundle = Bundle.from_files(trained(examples, family, shape, options=brief(family, batch_size=4)).files)
     [(held_out, logits)] = fitted
@@ -93,5 +94,5 @@ def test_a_wrong_family_or_option_is_named(family, options, message):
 
 
 def test_options_may_come_as_strings():
-    design = design_of(ModelChoice(options={"epochs": "3", "fine_tune": "false"}))
+    design = design_of(ModelChoice(own_family="bert", options={"epochs": "3", "fine_tune": "false"}))
     assert (design.epochs, design.fine_tune) == (3, False)

@@ -1,0 +1,1 @@
+"""Chooses among the fitted families, and says what was chosen and why."""

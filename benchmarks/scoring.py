@@ -76,7 +76,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def measure(encoder: str = ENCODER, notes: int = 40) -> Rates:
-    """The two sides take turns, note by note, so that a busy moment costs both alike."""
+    """The two sides take turns, note by note, so that a busy moment costs both alike. Ours also explains."""
     # Imported after inference, which turns the hub's telemetry off.
     import transformers
 
@@ -92,18 +92,18 @@ def measure(encoder: str = ENCODER, notes: int = 40) -> Rates:
 
     warm_up = _streams(draw, 220, False)
     encode_plainly(warm_up)
-    scorer.score([warm_up])
+    scorer.explain(warm_up)
 
     rows = [_streams(draw, 40 + 360 * number // (notes - 1), number % 2 == 0) for number in range(notes)]
     draw.shuffle(rows)
     baseline = ours = 0.0
     for row in rows:
         baseline += _seconds(partial(encode_plainly, row))
-        ours += _seconds(partial(scorer.score, [row]))
+        ours += _seconds(partial(scorer.explain, row))
 
     changed = [Streams(labs=_streams(draw, 3, False).labs, passages=row.passages) for row in rows * 10]
-    rescoring = sum(_seconds(partial(scorer.score, [row])) for row in changed)
-    pairs = zip(scorer.score(rows), Scorer(bundle, "fp32").score(rows), strict=True)
+    rescoring = sum(_seconds(partial(scorer.explain, row)) for row in changed)
+    pairs = zip(map(scorer.explain, rows), Scorer(bundle, "fp32").score(rows), strict=True)
     return Rates(
         precision=scorer.precision,
         baseline=notes / baseline,

@@ -18,7 +18,7 @@ from db.connection import clock
 from db.log.events import log_predictions
 from mappers.chart.census import census
 from mappers.chart.resolve import Chart, resolve
-from mappers.episodes.decisions import Lane, decide
+from mappers.episodes.decisions import Lane, decide, refused
 from mappers.episodes.drafts import Model, with_risks
 from mappers.episodes.window import next_change, open_span
 from mappers.errors import ChartriskError
@@ -27,6 +27,8 @@ from mappers.prediction import Mode, Standing
 log = structlog.get_logger()
 
 BATCH = 32
+_MOST_UNKNOWN_SHARE = 0.5
+_MODEL_FAILED = "the model could not be run"
 _MOST_SECONDS_GIVEN_WAY = 5
 _AFTER_FAILURE = timedelta(minutes=1)
 _WHILE_QUIET = timedelta(seconds=30)
@@ -118,7 +120,9 @@ class ChartScorer:
                 new_id=uuid4,
             )
             leader = self._leader(key, current)
-            changes += self._score_lane(charts, lane, standings[key], standings[leader] if leader else {})
+            changes += self._score_lane(
+                charts, lane, standings[key], standings[leader] if leader else {}, wakings
+            )
             if model:
                 for chart_id, chart in charts.items():
                     wakings[chart_id] += _wakings(chart, model, look_again)
@@ -151,40 +155,42 @@ class ChartScorer:
         lane: Lane,
         standings: dict[int, list[Standing]],
         leaders: Mapping[int, list[Standing]],
+        wakings: dict[int, list[datetime]],
     ) -> list[Standing]:
         """The lane's changes, which are also put into `standings` for any lane that follows it."""
-        changes: list[tuple[int, Standing]] = []
-        unscored: dict[str, list[tuple[int, Standing]]] = defaultdict(list)
+        changes = []
         for chart_id, chart in charts.items():
-            for change in decide(chart, lane, standings[chart_id], leaders.get(chart_id, ())):
-                (unscored[change.prediction.model_version] if change.has_number else changes).append(
-                    (chart_id, change)
-                )
-        for version, drafts in unscored.items():
-            try:
-                scorer = self._registry.scorer(version)
-                scores = scorer.score([draft.prediction.streams for _, draft in drafts])
-            except ChartriskError as error:
-                if lane.mode == "live":
-                    raise
-                log.error("shadow_scoring_failed", version=version, **describe(error))
-                continue
-            model = self._registry.model(version)
-            changes += [
-                (
-                    chart_id,
-                    with_risks(draft, model, score.probabilities, scorer.precision, score.omitted_tokens),
-                )
-                for (chart_id, draft), score in zip(drafts, scores, strict=True)
-            ]
-        for chart_id, change in changes:
-            others = [
-                one
-                for one in standings[chart_id]
-                if one.prediction.assessment != change.prediction.assessment
-            ]
-            standings[chart_id] = [*others, change]
-        return [change for _, change in changes]
+            own = {one.prediction.assessment: one for one in standings[chart_id]}
+            for decided in decide(chart, lane, standings[chart_id], leaders.get(chart_id, ())):
+                assessment = decided.prediction.assessment
+                scored = self._with_number(decided) if decided.has_number else decided
+                if scored is _MODEL_FAILED:
+                    wakings[chart_id].append(chart.known_at + _AFTER_FAILURE)
+                if (
+                    change := refused(decided, own.get(assessment), scored)
+                    if isinstance(scored, str)
+                    else scored
+                ):
+                    own[assessment] = change
+                    changes.append(change)
+            standings[chart_id] = list(own.values())
+        return changes
+
+    def _with_number(self, draft: Standing) -> Standing | str:
+        """Or why the model gives none."""
+        version = draft.prediction.model_version
+        try:
+            scorer = self._registry.scorer(version)
+            score = scorer.explain(draft.prediction.streams)
+        except ChartriskError as error:
+            log.error("model_not_run", version=version, **describe(error))
+            return _MODEL_FAILED
+        if score.unknown_share > _MOST_UNKNOWN_SHARE:
+            return "the notes are in a script that the model cannot read"
+        model = self._registry.model(version)
+        return with_risks(
+            draft, model, score.probabilities, scorer.precision, score.omitted_tokens, score.factors
+        )
 
     def _outage(
         self, connection: Connection, model: Model | None, now: datetime

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from inference.bundle import Bundle
 from inference.design import RIVAL_LEARNERS, Design
 from inference.inputs import Floats
+from inference.phrases import Span
 
 Files = Mapping[str, bytes]
 Precision = Literal["auto", "fp32", "bf16"]
@@ -27,6 +28,9 @@ class Member(Protocol):
         """Readies it for scoring and for nothing else. Returns the precision that it took."""
 
     def encode(self, texts: Sequence[str]) -> list[TextFeatures]: ...
+
+    def encode_parts(self, text: str, spans: Sequence[Span]) -> list[TextFeatures]:
+        """What it makes of the whole text, and then of the text without each span."""
 
     def logits(self, texts: Sequence[TextFeatures], labs: Floats) -> Floats: ...
 

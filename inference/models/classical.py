@@ -15,6 +15,7 @@ from inference.inputs import Floats
 from inference.models import Files, Precision, TextFeatures
 from inference.models.forest import Forests
 from inference.models.scaling import Scaling
+from inference.phrases import Span, with_each_cut
 from mappers.errors import ChartriskError
 
 Arrays = dict[str, NDArray[Any]]
@@ -116,6 +117,9 @@ class Classical:
 
     def encode(self, texts: Sequence[str]) -> list[TextFeatures]:
         return self._features.encode(texts)
+
+    def encode_parts(self, text: str, spans: Sequence[Span]) -> list[TextFeatures]:
+        return self.encode(with_each_cut(text, spans))
 
     def logits(self, texts: Sequence[TextFeatures], labs: Floats) -> Floats:
         rows = self._features.matrix(texts, labs)

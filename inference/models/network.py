@@ -18,6 +18,7 @@ from inference.models.parts import FUSED_WIDTH, LabEncoder, LabFeatures, TextEnc
 from inference.models.scaling import Scaling
 from inference.models.vocabulary import Vocabulary
 from inference.models.words import word_encoder
+from inference.phrases import Span
 
 
 class Network(nn.Module):
@@ -103,6 +104,18 @@ class Network(nn.Module):
             vector = self.text_vectors([tokens.ids])[0].detach().cpu().numpy().copy()
             features.append(TextFeatures(vector, tokens.omitted, tokens.unknown / max(1, len(tokens.ids))))
         return features
+
+    @torch.inference_mode()
+    def encode_parts(self, text: str, spans: Sequence[Span]) -> list[TextFeatures]:
+        if self.text is None or not spans:
+            return self.encode([text]) * (1 + len(spans))
+        vocabulary, limit = self.text.vocabulary, self.design.max_tokens
+        tokens, kept = vocabulary.read(text, limit), vocabulary.outside(text, limit, spans)
+        vectors = np.tile(self.absent.detach().cpu().numpy(), (len(kept), 1))
+        if (some := kept.any(axis=1)).any():
+            vectors[some] = self.text.parts(tokens.ids, kept[some]).float().cpu().numpy()
+        unknown_share = tokens.unknown / max(1, len(tokens.ids))
+        return [TextFeatures(vector, tokens.omitted, unknown_share) for vector in vectors]
 
     @torch.inference_mode()
     def logits(self, texts: Sequence[TextFeatures], labs: Floats) -> Floats:

@@ -1,10 +1,12 @@
 """What every text encoder and lab encoder provides, and the pooling that they share."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from inference.inputs import Floats
@@ -24,6 +26,11 @@ class TextEncoder(nn.Module):
 
     def forward(self, texts: Sequence[list[int]]) -> Tensor:
         raise NotImplementedError
+
+    def parts(self, ids: list[int], kept: NDArray[np.bool_]) -> Tensor:
+        """A vector for each row of `kept`, which says which tokens remain. No row is all false."""
+        vectors: Tensor = self([list(compress(ids, row)) for row in kept])
+        return vectors
 
     def files(self) -> Files:
         """What it needs beside its weights."""
@@ -95,7 +102,7 @@ def by_length(
 def mean_pool(states: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return states.mean(1)
-    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+    return (mask[:, None].to(states) @ states)[:, 0] / mask.sum(1, keepdim=True)
 
 
 def max_pool(states: Tensor, mask: Tensor) -> Tensor:

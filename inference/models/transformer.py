@@ -3,11 +3,13 @@
 import json
 from collections.abc import Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Self
 
+import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.initialization import no_init_weights
@@ -34,6 +36,11 @@ class Windows:
             [*self._before, *ids[len(ids) * index // count : len(ids) * (index + 1) // count], *self._after]
             for index in range(count)
         ]
+
+    def places(self, count: int) -> list[int]:
+        """Where each of a text's tokens stands, once its windows are laid end to end."""
+        framed = chain.from_iterable(self([-1] * count))
+        return [place for place, token in enumerate(framed) if token == -1]
 
 
 class ConvTanh(nn.Module):
@@ -96,6 +103,18 @@ class Transformer(TextEncoder):
         lengths = torch.tensor([len(row) for row in rows], device=self.device)
         mask = torch.arange(padded.shape[1], device=self.device) < lengths[:, None]
         pooled: Tensor = self.pool(padded, mask)
+        return pooled
+
+    def parts(self, ids: list[int], kept: NDArray[np.bool_]) -> Tensor:
+        """The encoder runs once, and the tokens that go are only left out of the pooling."""
+        if self._kept:
+            # [CLS] has no part that belongs to one phrase.
+            return super().parts(ids, kept)
+        states = torch.cat(self._unpadded(self._windows(ids))).float()
+        masks = torch.ones(len(kept), len(states), dtype=torch.bool, device=self.device)
+        masks[:, self._windows.places(len(ids))] = torch.from_numpy(kept).to(self.device)
+        # The pooling layers broadcast one text's states over all the masks.
+        pooled: Tensor = self.pool(states[None], masks)
         return pooled
 
     def _states(self, ids: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Self
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
+from inference.phrases import Span
 from mappers.errors import ChartriskError
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
@@ -63,6 +66,14 @@ class Vocabulary:
         ids = self.tokenizer.encode(_valid(text), add_special_tokens=False).ids
         kept = ids[:limit]
         return Tokens(kept, len(ids) - len(kept), 0 if self._unknown is None else kept.count(self._unknown))
+
+    def outside(self, text: str, limit: int, spans: Sequence[Span]) -> NDArray[np.bool_]:
+        """Which of the tokens that `read` gives remain: all of them, and then those outside each span."""
+        offsets = self.tokenizer.encode(_valid(text), add_special_tokens=False).offsets[:limit]
+        # A token's last character, since some tokenizers count the space before a word as part of it.
+        places = np.array([end - 1 for _, end in offsets])
+        bounds = np.array([(0, 0), *spans])
+        return (places < bounds[:, :1]) | (places >= bounds[:, 1:])
 
     def special(self, *spellings: str) -> int | None:
         """The id of a token that tokenizers spell in different ways."""

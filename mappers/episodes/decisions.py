@@ -113,6 +113,15 @@ def _decide_stay(
     )
 
 
+def refused(change: Standing, earlier: Standing | None, reason: str) -> Standing | None:
+    """What takes the place of a new number that the model turned out unable to give."""
+    if earlier and earlier.has_number:
+        return _withdrawal(earlier, reason, change.prediction.known_at)
+    if earlier and earlier.prediction.reason == reason:
+        return None
+    return replace(change, prediction=replace(change.prediction, action="abstained", reason=reason))
+
+
 def _occasion(stay: Stay, now: datetime, lane: Lane, numbered: Standing | None) -> Occasion | str | None:
     """Which model scores the stay at which moment; or why its number must go; or None for neither."""
     if lane.model and (span := open_span(lane.model.builder.task, stay, now)):

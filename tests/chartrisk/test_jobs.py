@@ -171,3 +171,26 @@ def test_a_number_is_withdrawn_while_a_feed_that_it_needs_is_quiet(trained):
         ("withdrawn", "the feed main has gone quiet"),
         ("scored", None),
     ]
+
+
+def test_the_log_says_what_moved_a_prediction(jobs, trained):
+    jobs.hear(*arrival(Child.here_now("1")))
+    first = trained.sql("SELECT item, change FROM audit.prediction_factors WHERE rank = 1")
+    assert [(row["item"], row["change"] > 0) for row in first] == [("crp", True)]
+
+
+def test_a_note_that_the_model_cannot_read_withdraws_the_number_once(jobs, trained):
+    child = Child.here_now("1")
+    for messages in (arrival(child), [child.note(20, "Кашель и хрипы.")], [child.labs(30, wbc=9)]):
+        jobs.hear(*messages)
+    assert [row["action"] for row in trained.predictions(child)] == ["scored", "withdrawn"]
+
+
+def test_a_damaged_model_leaves_no_stale_number(jobs, trained):
+    child = Child.here_now("1")
+    jobs.hear(*arrival(child))
+    trained.sql("UPDATE engine.model_files SET data = '' WHERE name LIKE 'members/%'", role="owner")
+    jobs.map(child.labs(20, crp=5))
+    jobs.score(scoring.ChartScorer(jobs.site, jobs.engine))
+    assert trained.predictions(child)[-1]["reason"] == "the model could not be run"
+    assert len(jobs.outbox()) == 2

@@ -11,6 +11,7 @@ from inference.models import Files, Precision, TextFeatures
 from inference.models.rivals.heads import HEADS, Head
 from inference.models.rivals.terms import Terms
 from inference.models.scaling import Scaling
+from inference.phrases import Span
 
 
 class Reader(Protocol):
@@ -18,6 +19,9 @@ class Reader(Protocol):
 
     def read(self, texts: Sequence[str]) -> tuple[Any, list[tuple[int, float]]]:
         """A row for each text, with its omitted tokens and its unknown share."""
+
+    def read_parts(self, text: str, spans: Sequence[Span]) -> tuple[Any, list[tuple[int, float]]]:
+        """The same for the whole text, and then for the text without each span."""
 
 
 class Rival:
@@ -43,7 +47,14 @@ class Rival:
     def encode(self, texts: Sequence[str]) -> list[TextFeatures]:
         if self._reader is None:
             return [TextFeatures(np.zeros(0, np.float32))] * len(texts)
-        rows, remarks = self._reader.read(texts)
+        return self._condensed(*self._reader.read(texts))
+
+    def encode_parts(self, text: str, spans: Sequence[Span]) -> list[TextFeatures]:
+        if self._reader is None:
+            return self.encode([text]) * (1 + len(spans))
+        return self._condensed(*self._reader.read_parts(text, spans))
+
+    def _condensed(self, rows: Any, remarks: Sequence[tuple[int, float]]) -> list[TextFeatures]:
         vectors = self._head.condense(rows)
         return [TextFeatures(vector.copy(), *remark) for vector, remark in zip(vectors, remarks, strict=True)]
 

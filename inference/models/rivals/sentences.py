@@ -15,6 +15,7 @@ from inference.models.hardware import best_device
 from inference.models.parts import mean_pool
 from inference.models.transformer import Transformer
 from inference.models.vocabulary import Vocabulary, check_readable
+from inference.phrases import Span
 
 _WEIGHTS = "encoder.safetensors"
 _TEXTS_AT_ONCE = 32
@@ -70,6 +71,17 @@ class Sentences:
         tokens = [self._encoder.vocabulary.read(text, self._most) for text in texts]
         rows = np.concatenate([self._vectors([one.ids]) for one in tokens])
         return rows, [(one.omitted, one.unknown / max(1, len(one.ids))) for one in tokens]
+
+    @torch.inference_mode()
+    def read_parts(
+        self, text: str, spans: Sequence[Span]
+    ) -> tuple[NDArray[np.float32], list[tuple[int, float]]]:
+        vocabulary = self._encoder.vocabulary
+        tokens, kept = vocabulary.read(text, self._most), vocabulary.outside(text, self._most, spans)
+        rows = np.zeros((len(kept), self._encoder.channels), np.float32)
+        if (some := kept.any(axis=1)).any():
+            rows[some] = self._encoder.parts(tokens.ids, kept[some]).cpu().numpy()
+        return rows, [(tokens.omitted, tokens.unknown / max(1, len(tokens.ids)))] * len(rows)
 
     @torch.inference_mode()
     def _vectors(self, texts: Sequence[list[int]]) -> NDArray[np.float32]:

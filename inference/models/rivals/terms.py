@@ -12,6 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from inference.inputs import Floats, Integers
 from inference.models import Files
+from inference.phrases import Span
 
 # Han and kana have no spaces, so each character counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
@@ -49,6 +50,14 @@ class Terms:
 
     def read(self, texts: Sequence[str]) -> tuple[Any, list[tuple[int, float]]]:
         return self._counter.transform(texts), [(0, self._unknown_share(text)) for text in texts]
+
+    def read_parts(self, text: str, spans: Sequence[Span]) -> tuple[Any, list[tuple[int, float]]]:
+        """A phrase's counts are taken off the whole's, so the text is read twice and not once a phrase."""
+        counts = self._counter.transform([text, *(text[start:end] for start, end in spans)])
+        rests = (counts[[0] * len(spans)] - counts[1:]).maximum(0)
+        rows = sparse.vstack([counts[:1], rests], format="csr")
+        rows.eliminate_zeros()
+        return rows, [(0, self._unknown_share(text))] * (1 + len(spans))
 
     def _unknown_share(self, text: str) -> float:
         letters = [letter for letter in text.lower() if letter.isalpha()]

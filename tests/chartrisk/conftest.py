@@ -1,8 +1,10 @@
+import os
 import shutil
 
 import pytest
+from filelock import FileLock
 
-from tests.chartrisk.sites import FEVER, SiteFolder, history
+from tests.chartrisk.sites import FEVER, SiteFolder, chartrisk, history
 
 
 @pytest.fixture
@@ -35,3 +37,19 @@ def copy_trained(trained_template, tmp_path_factory):
 @pytest.fixture
 def trained(copy_trained):
     return copy_trained()
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """A copy of the demo's site, with what it printed. All workers share one run of the demo."""
+    base = tmp_path_factory.getbasetemp()
+    folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    printed = folder / "demo.txt"
+    with FileLock(folder / "demo.lock"):
+        if not printed.exists():
+            printed.write_text(chartrisk("demo", cwd=folder).stdout)
+    site = SiteFolder(
+        shutil.copytree(folder / "demo-site", tmp_path_factory.mktemp("demo") / "site", symlinks=True)
+    )
+    site.printed = printed.read_text()
+    return site

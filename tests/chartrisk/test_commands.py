@@ -9,7 +9,7 @@ import pytest
 
 from db.server import embedded
 from db.server.programs import installed_bin
-from tests.chartrisk.sites import SiteFolder, chartrisk, json_lines
+from tests.chartrisk.sites import chartrisk, json_lines
 from tests.hospital import Child
 
 A = Child()
@@ -198,9 +198,8 @@ def test_training_on_too_little_history_says_why_stays_were_left_out(site):
     assert "the outcome is not known" in site.run("train", "mycoplasma", status=1).stderr
 
 
-def test_the_demo_runs_every_shipped_task_and_marks_each_result_synthetic(tmp_path, validators):
-    printed = chartrisk("demo", cwd=tmp_path).stdout
-    site = SiteFolder(tmp_path / "demo-site")
+def test_the_demo_runs_every_shipped_task_and_marks_each_result_synthetic(demo, validators):
+    site, printed = demo, demo.printed
     scored = {
         row["task"] for row in site.sql("SELECT task FROM audit.predictions WHERE probability IS NOT NULL")
     }

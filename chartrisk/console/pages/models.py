@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from typing import TYPE_CHECKING, Literal
 
@@ -26,7 +26,6 @@ from db.reports import newest_reports
 from mappers.errors import ChartriskError
 
 if TYPE_CHECKING:
-    from chartrisk.monitoring.inputs.changes import Series
     from chartrisk.monitoring.report import Report
 
 pages = Pages()
@@ -97,17 +96,19 @@ def show(call: Call, version: str, measured: Mapping[str, object] | None = None)
         if report
         else []
     )
-    drift = list(_drift_plots(report.drift)) if report else []
+    drift = list(_drift_plots(report)) if report else []
     return call.page(
         "models/model.html", data, task=task, metrics=METRICS, calibration=calibration, drift=drift
     )
 
 
-def _drift_plots(series: Sequence["Series"]) -> Iterator[tuple[str, Markup]]:
-    for one in series:
+def _drift_plots(report: "Report") -> Iterator[tuple[str, Markup]]:
+    """Those with a finding first, then the results, then the inputs in the model's order."""
+    flagged = {finding.item for finding in report.findings}
+    for one in sorted(report.drift, key=lambda one: (one.item not in flagged, one.item != "results")):
         before = "First results" if one.item == "results" else "Training"
         deciles = {before: one.reference.deciles, "Lately": one.recent.deciles}
-        if all(deciles.values()):
+        if all(deciles.values()) and one.item != "sex":
             lines = [
                 plots.Series(name, [((rank + 1) / (len(own) + 1), value) for rank, value in enumerate(own)])
                 for name, own in deciles.items()

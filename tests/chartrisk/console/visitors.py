@@ -1,7 +1,7 @@
 """A site's HTTP app in this process, and people who use it."""
 
 import itertools
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import lxml.html
 from sqlalchemy import text
@@ -12,8 +12,13 @@ from chartrisk.console.access import accounts
 from chartrisk.console.access.sessions import open_session
 from chartrisk.console.access.viewer import Viewer
 from chartrisk.database import open_database
+from chartrisk.etl.delivery import Courier, make_sender
+from chartrisk.etl.mapping import Mapper
+from chartrisk.etl.scoring import ChartScorer
 from chartrisk.serving.web import make_app
 from chartrisk.site import Site
+from db import inbox
+from mappers.messages import Inbound
 
 PASSWORD = "test words only 42"
 _NUMBERS = itertools.count()
@@ -70,7 +75,7 @@ class Console:
         viewer, response = Viewer(name=f"test-{next(_NUMBERS)}", roles=frozenset(roles), **limits), Response()
         with self.engine.begin() as connection:
             open_session(connection, self.site.settings.http, viewer, response, "a test")
-        visitor = self.stranger(headers={"Cookie": response.headers["set-cookie"].partition(";")[0]})
+        visitor = self.stranger(cookies=dict([response.headers["set-cookie"].partition(";")[0].split("=")]))
         visitor.name = viewer.name
         return visitor
 
@@ -95,3 +100,31 @@ class Console:
     def seen_by(self, visitor):
         query = "SELECT action, target FROM audit.access WHERE actor = :name AND action <> 'sign in'"
         return [tuple(row) for row in self.sql(query, name=visitor.name)]
+
+    def work(self):
+        """Maps, scores and delivers all that is queued."""
+        site = self.site.reloaded()
+        mapper, scorer = Mapper(site, self.engine), ChartScorer(site, self.engine)
+        while mapper.map_batch():
+            pass
+        self.sql("UPDATE engine.rescores SET due_at = now() WHERE due_at < now() + interval '1 s'")
+        while scorer.run() == 0:
+            pass
+        for name, destination in site.settings.destinations.items():
+            with closing(make_sender(destination, site.authorities)) as sender:
+                courier = Courier(name, destination, sender, self.engine)
+                while courier.run() == 0:
+                    pass
+
+    def hears(self, *messages):
+        """Returns the last one's id."""
+        headers = [message.decode("latin-1").split("|") + [""] * 9 for message in messages]
+        batch = [
+            Inbound(source="main", format="hl7", raw=raw, type=header[8], control_id=header[9])
+            for raw, header in zip(messages, headers, strict=True)
+        ]
+        with self.engine.begin() as connection:
+            inbox.store(connection, batch)
+            last = inbox.last_id(connection)
+        self.work()
+        return last

@@ -18,6 +18,7 @@ from db.console.patients import ids_of
 from db.log.events import read_prediction
 from db.reports import newest_reports
 from mappers.prediction import Factor
+from mappers.wording import input_name
 
 pages = Pages()
 
@@ -36,11 +37,13 @@ def encounter(call: Call, assessment: UUID) -> Response:
     statements = ward.statements(connection, last, _MOST_STATEMENTS)
     # What was said before a withdrawal was taken back, and may have been about someone else.
     course = list(takewhile(lambda one: one.risks, statements)) if result.state != "withdrawn" else []
-    has_inputs = result.state in ("current", "no_estimate")
+    # Only a number is kept true. An abstention's inputs may since have been corrected, or moved to another.
+    logged = read_prediction(connection, statements[0].seq) if result.risks else None
     call.saw("result", f"prediction {statements[0].seq}", patients=[live.patient])
     data = {
         "result": result,
-        "prediction": read_prediction(connection, statements[0].seq) if has_inputs else None,
+        "prediction": logged,
+        "missing": [input_name(last, key) for key in last.missing] if result.state == "no_estimate" else [],
         "course": course,
         "model": {
             "version": last.model_version,

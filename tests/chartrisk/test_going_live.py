@@ -32,12 +32,13 @@ class Stay:
     def __init__(self, first):
         self.number, self.died = str(int(first["PATIENT_ID"])), bool(first["outcome"])
         self.admitted, self.age = first["Admission time"], first["age"]
+        self.sex = "M" if first["gender"] == 1 else "F"
         self.length = (first["Discharge time"] - self.admitted) / timedelta(minutes=1)
         self.results = []
 
     def arrive(self, time):
         born = f"{time - timedelta(days=(self.age + 0.5) * 365.25):%Y%m%d}"
-        self.person = Child(self.number, arrival=time, born=born)
+        self.person = Child(self.number, arrival=time, born=born, sex=self.sex)
 
     def messages(self, until):
         labs = [self.person.labs(minute, **values) for minute, values in self.results if minute < until]
@@ -127,7 +128,7 @@ def test_the_how_to_leads_from_an_empty_site_to_a_live_model_and_back(shared, va
             served.settle()
             next_block()
             (report,) = site.rows("monitor", "death")
-            assert report["performance"]["overall"]["metrics"]["auroc"]["value"] == pytest.approx(
+            assert report["accuracy"]["groups"][0]["metrics"]["auroc"]["value"] == pytest.approx(
                 BASELINE, abs=0.055
             )
             assert ehr.search("RiskAssessment") == []

@@ -121,7 +121,7 @@ def test_a_new_model_runs_in_shadow_and_reaches_a_chart_only_once_promoted(jobs,
 
     trained.run("models", "promote", shadow[:8], "--reason", "it validates better")
     jobs.score()
-    newest = trained.predictions(child)[-1]
+    newest = [row for row in trained.predictions(child) if row["mode"] == "live"][-1]
     assert (newest["mode"], newest["model_version"], newest["revision"], len(jobs.outbox())) == (
         "live",
         shadow,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from inference.bundle import CARD, CHECKSUMS, MANIFEST, Bundle, Candidate, Counts, Manifest, Part, Selection
+from inference.bundle import CARD, CHECKSUMS, MANIFEST, Bundle, Candidate, Counts, Manifest, Selection
 from inference.evaluation.leaks import find_leaks
 from inference.families import BLEND
 from inference.models import member_folder
@@ -14,7 +14,7 @@ from inference.probability import probabilities
 from inference.selection.bands import quantiles_of
 from inference.selection.card import card
 from inference.training.cases import Cases
-from inference.training.entries import enter
+from inference.training.entries import Entry, enter
 from inference.training.rivals import Texts
 from inference.training.run import Progress, Run
 from inference.training.validation import metrics
@@ -80,13 +80,12 @@ def train(
     ]
     selection = Selection(candidates=(*candidates, *left_out), reason=choice.reason)
     shifts = [entry.bf16_shift * entry.part.weight for entry in kept if entry.bf16_shift is not None]
-    read = dict(inputs) if any(part.design.labs for part in parts) else {}
     targets = cases.targets[choice.rows]
     manifest = Manifest(
         family=parts[0].family if len(parts) == 1 else BLEND,
         shape=shape,
         classes=tuple(classes),
-        inputs=read,
+        inputs=dict(inputs) if any(part.design.labs for part in parts) else {},
         ages=_ages(examples),
         synthetic=synthetic,
         language=language,
@@ -95,7 +94,7 @@ def train(
         validation=metrics(choice.logits, targets, shape),
         parts=tuple(parts),
         selection=selection if model.family == AUTO else None,
-        cautions=_cautions(examples, shape, classes, read, parts, task) if check_leaks else None,
+        cautions=_cautions(examples, shape, classes, inputs, entries, task) if check_leaks else None,
         calibration=choice.calibration,
         quantiles=quantiles_of(probabilities(choice.logits, shape), targets),
         # Other labs could put a row where a probability is steepest, a quarter of its logit.
@@ -112,11 +111,13 @@ def _cautions(
     shape: Shape,
     classes: Sequence[str],
     inputs: Mapping[str, str],
-    parts: Sequence[Part],
+    entries: Sequence[Entry],
     task: Task | None,
 ) -> tuple[str, ...]:
-    """Of the streams that the model reads."""
-    if not any(part.design.text for part in parts):
+    """Of the streams that any candidate read."""
+    if not any(entry.part.design.labs for entry in entries):
+        inputs = {}
+    if not any(entry.part.design.text for entry in entries):
         examples = [replace(one, streams=replace(one.streams, passages=())) for one in examples]
     names = [outcome.name for outcome in task.outcome.classes] if task else ()
     return tuple(caution.message for caution in find_leaks(examples, shape, classes, inputs, names))

@@ -11,7 +11,7 @@ from inference.models import Files
 from inference.models.rivals.terms import Terms
 from inference.models.scaling import Scaling
 from inference.training.cases import Cases
-from inference.training.heads import Rows, fit_head
+from inference.training.rivals.heads import Rows, fit_head
 from inference.training.run import Run
 
 _TERMS, _TERMS_FOR_TREES = 20_000, 2_000

@@ -17,6 +17,7 @@ from starlette.routing import Route
 
 from chartrisk.console.access.sessions import bearer_token
 from chartrisk.console.calls import RefusalError
+from chartrisk.console.pages.clinical.results import highest_band
 from chartrisk.ehr.links import card_link
 from chartrisk.ehr.patients import Match, NoMatchError, Opened, match
 from chartrisk.ehr.settings import CdsCaller
@@ -56,7 +57,7 @@ class CdsService:
         self._callers = site.settings.ehr.cds_hooks
         self._keys = {source: Keys(partial(_key_set, caller)) for source, caller in self._callers.items()}
         # Read now, and not while the first clinician waits.
-        self._bands = {name: task.result.bands for name, task in site.tasks.items()}
+        self._highest = {name: highest_band(task.result.bands) for name, task in site.tasks.items()}
 
     def routes(self) -> list[Route]:
         async def discovery(_: Request) -> Response:
@@ -154,10 +155,8 @@ class CdsService:
 
     def _is_alert(self, prediction: Prediction) -> bool:
         """In the highest of several bands. A ranking of causes is no alarm, however sure its first is."""
-        bands = self._bands.get(prediction.task, ())
-        top = max(bands, key=lambda band: band.from_probability, default=None)
-        is_top = top is not None and top.from_probability > 0 and prediction.risks[0].band == top.name
-        return is_top and prediction.shape == "binary"
+        band = prediction.risks[0].band
+        return prediction.shape == "binary" and bool(band) and band == self._highest.get(prediction.task)
 
     def _feedback(self, connection: Connection, source: str, sent: Feedbacks) -> Json:
         # In one order, so that two requests about the same cards cannot deadlock.

@@ -123,6 +123,15 @@ def test_a_card_gives_the_risk_its_age_its_inputs_and_a_link_and_is_logged(ehr, 
     assert [card["indicator"] for card in ehr.cards(hospital.child(crp=1))] == ["info"]
 
 
+def test_the_highest_band_is_a_warning_also_if_the_task_states_it_as_a_rate(ehr, hospital, child):
+    path = hospital.ward.site.etc / "tasks/fever.toml"
+    task = path.read_text()
+    path.write_text(task.replace("from_probability = 0.5", "sensitivity = 0.9"))
+    client = hospital.console(ehr.tables).stranger()
+    path.write_text(task)
+    assert [card["indicator"] for card in ehr.cards(child, client=client)] == ["warning"]
+
+
 BAD_TOKENS = {
     "expired": (lambda: token(exp=int(time.time()) - 60), "expired"),
     "unsigned": (unsigned, "signature|JWT"),

@@ -13,6 +13,7 @@ from db.console.ward import Live, load_movements
 from db.models import recalled_versions
 from mappers.chart.resolve import resolve
 from mappers.prediction import Risk, Subject
+from mappers.task import Band
 
 State = Literal["current", "no_estimate", "withdrawn", "expired"]
 
@@ -61,7 +62,6 @@ def _result(call: Call, live: Live, recalled: frozenset[str]) -> Result:
         state = "expired"
     risks = prediction.risks if state == "current" else ()
     bands = task.result.bands if (task := call.site.tasks.get(prediction.task)) else ()
-    highest = max(bands, key=lambda band: band.from_probability).name if len(bands) > 1 else ""
     return Result(
         assessment=prediction.assessment,
         patient=live.patient,
@@ -72,12 +72,21 @@ def _result(call: Call, live: Live, recalled: frozenset[str]) -> Result:
         reason=reason,
         risks=risks,
         is_amended=bool(risks) and prediction.action == "amended",
-        is_high=bool(risks) and risks[0].band == highest,
+        is_high=bool(risks) and risks[0].band == highest_band(bands),
         is_synthetic=prediction.synthetic,
         moment=prediction.moment,
         expires_at=prediction.expires_at,
         missing=len(prediction.missing),
     )
+
+
+def highest_band(bands: Sequence[Band]) -> str:
+    """Bands that state a rate are listed from the lowest, and the others in any order."""
+    if len(bands) < 2:
+        return ""
+    if any(band.from_probability is None for band in bands):
+        return bands[-1].name
+    return max(bands, key=lambda band: band.from_probability or 0).name
 
 
 def placed(call: Call, results: Sequence[tuple[Live, Result]]) -> list[Result]:

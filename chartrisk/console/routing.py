@@ -92,8 +92,9 @@ class Gate:
                 text = await request.body() if page.method == "POST" else request.scope["query_string"]
             except ClientDisconnect:
                 return PlainTextResponse("The form was cut off.\n", 400)
+            fields = QueryParams(text.decode(errors="replace")).multi_items()
             # Postgres takes no NUL.
-            typed = QueryParams(text.decode(errors="replace").replace("%00", "").replace("\0", ""))
+            typed = QueryParams([(name, value.replace("\0", "")) for name, value in fields])
             return await to_thread.run_sync(self._answer, page, request, typed, limiter=self._threads)
 
         return Route(page.path, endpoint, methods=[page.method], max_body_size=MAX_BODY_BYTES)

@@ -1,5 +1,6 @@
 """The HTTP port: health, metrics, the FHIR rest-hook, our public keys and the console."""
 
+import gc
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Mapping
@@ -141,6 +142,8 @@ def serve_http(site: Site, engine: Engine, stop: threading.Event, ready: Callabl
         timeout_graceful_shutdown=20,
     )
     config.load()
+    # Or a full collection would walk every imported module in the middle of a request.
+    gc.freeze()
     config.ssl = http.tls.context() if http.tls else None
     try:
         bound = socket.create_server(

@@ -84,7 +84,9 @@ def list_tokens(connection: Connection) -> list[Token]:
 
 def delete_token(connection: Connection, number: int) -> str | None:
     """Returns whose it was."""
-    return connection.scalar(tokens.delete().where(tokens.c.id == number).returning(tokens.c.account))
+    gone = tokens.delete().where(tokens.c.id == number)
+    account: str | None = connection.scalar(gone.returning(tokens.c.account))
+    return account
 
 
 def account_of_token(connection: Connection, digest: bytes) -> Account | None:

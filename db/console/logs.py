@@ -77,8 +77,7 @@ def search_predictions(
         "mode = :mode": mode,
         "action = :action": action,
     }
-    values = {"low": ids.start, "high": ids.stop, "limit": limit, "since": since, "until": until}
-    values |= {"task": task, "mode": mode, "action": action}
+    values = {"task": task, "mode": mode, "action": action, "since": since, "until": until}
     named = {"numbers": [one.value for one in patients or ()], "names": list(map(str, patients or ()))}
     # The inner query finds the page, so that only its rows have their details read.
     query = f"""SELECT {_PREDICTION} FROM audit.predictions WHERE prediction_id = ANY (ARRAY(
@@ -86,7 +85,7 @@ def search_predictions(
         WHERE prediction_id >= :low AND prediction_id < :high {_given(tests)}
         ORDER BY prediction_id {"" if patients is None else "+ 0"} DESC LIMIT :limit
     )) ORDER BY id DESC"""
-    return _rows(connection, query, values | named)
+    return _rows(connection, query, {**values, **named, "low": ids.start, "high": ids.stop, "limit": limit})
 
 
 def read_entry(connection: Connection, number: int) -> dict[str, Any] | None:
@@ -167,7 +166,8 @@ def statements_after(
 
 
 def control_id_of(connection: Connection, message_id: int) -> str | None:
-    return connection.scalar(select(messages.c.control_id).where(messages.c.id == message_id))
+    found: str | None = connection.scalar(select(messages.c.control_id).where(messages.c.id == message_id))
+    return found
 
 
 def recent_skips(connection: Connection, count: int) -> list[tuple[str, Skip]]:
@@ -190,6 +190,6 @@ def evaluations_of(connection: Connection, task: str, version: str) -> Rows:
 
 
 def read_evaluation(connection: Connection, number: int) -> bytes | None:
-    return connection.scalar(
-        select(reports.c.body).where(reports.c.id == number, reports.c.kind == "evaluation")
-    )
+    stored = select(reports.c.body).where(reports.c.id == number, reports.c.kind == "evaluation")
+    body: bytes | None = connection.scalar(stored)
+    return body

@@ -106,7 +106,8 @@ _decode_facts = msgspec.json.Decoder(list[AnyFact]).decode
 
 
 def charts_ever_at(connection: Connection, charts: Collection[int], place: str) -> frozenset[int]:
-    query = text(f"SELECT chart {_MOVEMENTS} AND strpos(lower(body::text), lower(:written)) > 0")
+    query = text(f"""WITH moved AS MATERIALIZED (SELECT chart, body {_MOVEMENTS})
+        SELECT chart FROM moved WHERE strpos(lower(body::text), lower(:written)) > 0""")
     written = '"location":' + msgspec.json.encode(place).decode().removesuffix('"')
     return frozenset(connection.scalars(query, {"charts": list(charts), "written": written}))
 
@@ -114,7 +115,7 @@ def charts_ever_at(connection: Connection, charts: Collection[int], place: str) 
 def load_movements(connection: Connection, charts: Collection[int]) -> Mapping[int, list[AnyFact]]:
     """The facts of registrations, transfers and merges."""
     query = text(f"SELECT chart, body, m.id, source, received_at {_MOVEMENTS}")
-    loaded = defaultdict(list)
+    loaded: dict[int, list[AnyFact]] = defaultdict(list)
     for row in connection.execute(query, {"charts": list(charts)}):
         arrival = {"message_id": row.id, "source": row.source, "received_at": row.received_at}
         loaded[row.chart] += [replace(fact, **arrival) for fact in _decode_facts(row.body)]

@@ -24,6 +24,7 @@ from db.console.logs import evaluations_of, read_evaluation
 from db.models import Change, Registered
 from db.reports import newest_reports
 from mappers.errors import ChartriskError
+from mappers.task import Task
 
 if TYPE_CHECKING:
     from chartrisk.monitoring.report import Report
@@ -90,16 +91,22 @@ def show(call: Call, version: str, measured: Mapping[str, object] | None = None)
         "comparison": None,
         **(measured or {}),
     }
-    names = {one.key: one.name for one in task.outcome.classes}
-    calibration = (
-        [(names[one.key], plots.reliability_plot(one.reliability)) for one in report.accuracy.classes]
-        if report
-        else []
-    )
+    calibration = list(_calibration_plots(report, task)) if report else []
     drift = list(_drift_plots(report)) if report else []
     return call.page(
         "models/model.html", data, task=task, metrics=METRICS, calibration=calibration, drift=drift
     )
+
+
+def _calibration_plots(report: "Report", task: Task) -> Iterator[tuple[str, Markup]]:
+    from inference.evaluation.curves import Bin
+
+    names = {one.key: one.name for one in task.outcome.classes}
+    for one in report.accuracy.classes:
+        bins = [
+            Bin(rows=row.stays, predicted=row.predicted, observed=row.observed) for row in one.reliability
+        ]
+        yield names[one.key], plots.reliability_plot(bins)
 
 
 def _drift_plots(report: "Report") -> Iterator[tuple[str, Markup]]:

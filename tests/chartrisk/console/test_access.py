@@ -217,7 +217,7 @@ def test_beyond_loopback_the_cookie_is_for_tls_and_this_host_only(console, holde
     site.settings = replace(site.settings, http=replace(site.settings.http, behind_proxy=True))
     answer = Console(site, console.engine).stranger().sign_in(holder.name)
     cookie = answer.headers.get_list("set-cookie")[0]
-    assert re.fullmatch(r"__Host-chartrisk=\S+; Path=/; HttpOnly; Secure; SameSite=Lax", cookie)
+    assert re.fullmatch(r"__Host-chartrisk=\S+; HttpOnly; Path=/; Secure; SameSite=Lax", cookie)
     assert "strict-transport-security" in answer.headers
 
 

@@ -93,6 +93,7 @@ def test_a_clinician_opens_the_patient_at_highest_risk(served, someone):
     assert number in shown(page)
     assert percentage(probability) in page.locator(".headline").inner_text()
     assert served.site.tasks["mycoplasma"].intended_use.split(".")[0] in shown(page)
+    assert re.search("(raises|lowers) by [0-9.]+ points", shown(page))
     page.set_viewport_size({"width": 380, "height": 800})
     assert page.evaluate("() => document.documentElement.scrollWidth") <= 380
 

@@ -12,7 +12,7 @@ from chartrisk.console import calls
 from chartrisk.console.access.viewer import ROLES
 from chartrisk.console.pages import searching
 from chartrisk.console.pages.clinical.encounter import marked
-from chartrisk.registry import changes
+from chartrisk.registry import changes, comparison
 from chartrisk.reports.history import evaluate_site
 from chartrisk.reports.plan import Plan
 from db.models import Change
@@ -20,6 +20,7 @@ from db.reports import save_report
 from mappers.prediction import Factor
 from tests.chartrisk.console.reports import store_report
 from tests.chartrisk.console.visitors import Console, links, words
+from tests.chartrisk.sites import SiteFolder
 from tests.hospital import Child
 
 NUMBER = r"\d%"
@@ -74,8 +75,13 @@ def test_the_encounter_page_shows_the_logged_number_its_inputs_and_its_course(co
     )
     page = anyone.get(encounter_of(anyone, child))
     assert lxml.html.fromstring(page.text).find_class("headline")[0].text.strip() == f"{last[0]:.1%}"
-    for shown in ("70 mg/L", "Wet cough since Monday.", f"{before[0]:.1%} replaced", "Too few outcomes"):
+    for shown in ("70 mg/L", f"{before[0]:.1%} replaced", "Too few outcomes"):
         assert shown in words(page)
+    [note] = lxml.html.fromstring(page.text).find_class("note")
+    assert (note.text_content(), note.findtext("mark")) == (
+        "Wet cough since Monday.",
+        "Wet cough since Monday",
+    )
     assert re.search("Missing [^.]*emperature", words(page))
 
 
@@ -300,6 +306,49 @@ def test_monitoring_and_evaluation_reports_reach_the_model_page_and_the_clinicia
     assert f"style-src 'sha256-{style.decode()}';" in report.headers["content-security-policy"]
 
 
+def test_a_shadow_model_stands_beside_the_live_one_until_it_is_recalled(console, anyone, monkeypatch):
+    [[live]] = console.sql("SELECT version FROM engine.models")
+    console.sql("""INSERT INTO engine.models (version, task, mode, manifest, definition)
+        SELECT 'abcd', task, 'shadow', manifest, definition FROM engine.models""")
+    for version in (live, "abcd"):
+        store_report(console, version)
+    assert re.search(r"Shadow 120 0\.\d\d .* Live 120 0\.\d\d", words(anyone.get("/models/abcd")))
+    assert "No stay that both models have scored" in words(anyone.submit("/models/abcd/compare"))
+    row = comparison.Compared(metric="auroc", first=0.8, second=0.75, low=-0.01, high=0.11)
+    compared = comparison.Comparison(first="abcd", second=live, stays=40, rows=[row])
+    monkeypatch.setattr(comparison, "compare_models", lambda *_: compared)
+    assert "AUROC 0.800 0.750 +0.050 -0.010 to +0.110" in words(anyone.submit("/models/abcd/compare"))
+
+    assert "is not live" in words(anyone.submit("/models/abcd/change", change="rollback", reason="a test"))
+    assert "Fill in the reason" in words(anyone.submit("/models/abcd/change", change="recall", reason=" "))
+    assert "never go live" in words(anyone.submit("/models/abcd/change", change="recall", reason="a test"))
+    for change, is_paused in (("pause", True), ("resume", False)):
+        anyone.submit(f"/models/{live}/change", change=change, reason="a test")
+        assert ("task is paused" in words(anyone.get("/ward"))) == is_paused
+
+
+def test_a_number_of_two_authorities_is_not_guessed(console, anyone):
+    here, there = Child.here_now("SHARED"), Child.here_now("SHARED", born="20190301")
+    there.identifiers = "SHARED^^^OTHER^MR"
+    console.hears(*(one for child in (here, there) for one in (child.admit(), child.labs(10, crp=50))))
+    pages = [words(anyone.get(one)) for one in links(anyone.submit("/ward/find", number="SHARED"), "/ward/")]
+    assert [re.findall(r"born (\S+)", page) for page in pages] == [["2020-01-15"], ["2019-03-01"]]
+    assert "2019-03-01" in words(anyone.submit("/ward/find", number=" OTHER|SHARED "))
+
+
+def test_a_purged_patient_is_gone_from_every_page_but_the_entry_stays(console, anyone):
+    child = arrives(console, "PURGED")
+    addresses = [encounter_of(anyone, child), f"/messages/{child.result}"]
+    [prediction] = links(anyone.submit("/predictions", number=child.number), "/predictions/")
+    SiteFolder(console.site.folder).run(
+        "audit", "purge", child.number, "--reason", "a test", "--force", "--yes"
+    )
+    assert [anyone.get(one).status_code for one in addresses] == [404, 404]
+    assert "purged with the inputs" in words(anyone.get(prediction))
+    for address in (prediction, "/predictions", "/access", "/ward"):
+        assert child.number not in words(anyone.get(address))
+
+
 @pytest.mark.parametrize(
     ("address", "status", "said"),
     [
@@ -308,7 +357,7 @@ def test_monitoring_and_evaluation_reports_reach_the_model_page_and_the_clinicia
         ("/messages?patient=99999999999999999999", 400, "cannot be read"),
         ("/predictions?mode=other", 400, "“mode” cannot be read"),
         ("/ward?page=0", 400, "“page” cannot be read"),
-        ("/ward?task=%00%ff&place=%00%25", 200, "No assessed patient"),
+        ("/ward?task=%%0000%ff&place=%00%25", 200, "No assessed patient"),
         ("/messages/999999999999999999", 404, "no such message"),
         ("/predictions/1", 404, "no such prediction"),
         ("/models/%00", 404, "no such model"),

@@ -1,7 +1,9 @@
 """The codes and units that the catalogue lacks."""
 
 from collections import Counter
+from functools import lru_cache
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from chartrisk.code_maps import write_draft
@@ -18,6 +20,8 @@ pages = Pages()
 _RECENT_MESSAGES = 5000
 _DRAFT = "code-maps/site.csv"
 
+_suggest = lru_cache(maxsize=4 * ROWS)(suggest)
+
 
 @pages.get("/codes", OPERATOR)
 def unmapped(call: Call) -> Response:
@@ -32,7 +36,7 @@ def unmapped(call: Call) -> Response:
     codes = [
         {
             "unmapped": one,
-            "suggestion": suggest(one, catalogue),
+            "suggestion": _suggest(replace(one, count=0), catalogue),
             "is_mapped_now": not catalogue.read(
                 [one.code], "1", one.unit, decimal_mark=None, source=one.source
             ).unmapped,

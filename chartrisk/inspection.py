@@ -25,6 +25,7 @@ _SUMMARY = {
     "diagnosis": ("codes", "stage"),
     "order": ("item", "codes", "status", "observed_at"),
     "merge": ("scope", "prior", "prior_visit", "prior_account", "subject", "visit"),
+    "label": ("task", "classes", "visit"),
     "skipped": ("where", "code", "unit", "reason"),
     "error": ("reason",),
 }

@@ -341,7 +341,7 @@ def test_a_purged_patient_is_gone_from_every_page_but_the_entry_stays(console, a
     addresses = [encounter_of(anyone, child), f"/messages/{child.result}"]
     [prediction] = links(anyone.submit("/predictions", number=child.number), "/predictions/")
     SiteFolder(console.site.folder).run(
-        "audit", "purge", child.number, "--reason", "a test", "--force", "--yes"
+        "audit", "purge", child.number, "--reason", "asked", "--force", "--yes"
     )
     assert [anyone.get(one).status_code for one in addresses] == [404, 404]
     assert "purged with the inputs" in words(anyone.get(prediction))

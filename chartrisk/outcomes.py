@@ -12,14 +12,15 @@ from connectors.tables import column_name, read_table
 from db import facts, inbox
 from db.connection import clock
 from mappers.chart.resolve import Stay, resolve
+from mappers.chart.visits import LONGEST_WALK_IN
 from mappers.errors import SettingsError
 from mappers.facts import Label
 from mappers.messages import Inbound, Instruction
 from mappers.task import Task
 
 _YES = ("yes", "y", "true", "1", "1.0", "positive", "是")
-_NO = ("no", "n", "false", "0", "0.0", "negative", "none", "否")
-_NOT_KNOWN = ("", "na", "n/a", "#n/a", "null", "?", "-")
+_NO = ("no", "n", "false", "0", "0.0", "negative", "否")
+_NOT_KNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "?", "-")
 _TAKE_BACK = "unknown"
 _DATE = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d))(?:[T ].*)?")
 _MOST_PROBLEMS_SHOWN = 20
@@ -87,12 +88,19 @@ def _stay(connection: Connection, row: Mapping[str, str], now: datetime) -> Stay
         stays = [stay for stay in stays if visit in (*stay.visit.names, *stay.visit.retired_names)]
     if text := row.get("date"):
         day = _date(text)
-        stays = [stay for stay in stays if stay.arrived_at.date() <= day <= (stay.ended_at or now).date()]
+        stays = [stay for stay in stays if stay.arrived_at.date() <= day <= _last_day(stay, now)]
     if len(stays) != 1:
         raise ValueError(
             "several stays fit; give `visit` or `date`" if stays else "the patient has no such stay"
         )
     return stays[0]
+
+
+def _last_day(stay: Stay, now: datetime) -> date:
+    """A walk-in that was never discharged does not fit every later day."""
+    if stay.visit.discharged_at or stay.visit.admitted:
+        return (stay.ended_at or now).date()
+    return (min(stay.arrived_at, now) + LONGEST_WALK_IN).date()
 
 
 def _date(text: str) -> date:
@@ -105,14 +113,15 @@ def _date(text: str) -> date:
 
 def _classes(task: Task, text: str) -> tuple[str, ...] | None:
     outcome, said = task.outcome, text.casefold()
-    if said == _TAKE_BACK:
-        return None
     keys = {name.casefold(): one.key for one in outcome.classes for name in (one.name, one.key)}
     if said in keys:
         return (keys[said],)
+    if said == _TAKE_BACK:
+        return None
     if outcome.shape == "binary" and said in _YES:
         return (outcome.classes[0].key,)
-    if outcome.shape != "multiclass" and said in _NO:
+    # In a column of yes and no, "None" is more likely a program's word for an empty cell.
+    if (outcome.shape != "multiclass" and said in _NO) or (outcome.shape, said) == ("multilabel", "none"):
         return ()
     parts = [part.strip() for part in re.split("[;,|]", said) if part.strip()]
     if outcome.shape == "multilabel" and parts and all(part in keys for part in parts):

@@ -14,8 +14,8 @@ from inference.evaluation.metrics import Performance, measure
 from mappers.chart.resolve import Stay, resolve
 from mappers.episodes.builder import Definition
 from mappers.episodes.decisions import CANCELLED, MERGED
-from mappers.episodes.outcomes import labels
-from mappers.episodes.window import DAYS_A_YEAR, age_in_days, spans
+from mappers.episodes.outcomes import labels, with_admission
+from mappers.episodes.window import DAYS_A_YEAR, age_in_days, first_event, spans
 from mappers.facts import AnyFact, Sex
 from mappers.task import Shape, Task
 
@@ -102,7 +102,8 @@ def _rows(
     task: Task, own: Sequence[AnyFact], firsts: Sequence[FirstNumber], trained_at: datetime, now: datetime
 ) -> Iterator[Row | None]:
     """One for each of the chart's stays that counts, and None while its outcome is not known."""
-    for stay in resolve(own, now).stays:
+    stays = resolve(own, now).stays
+    for stay in stays:
         person = stay.person
         first = next(
             (
@@ -117,7 +118,11 @@ def _rows(
             continue
         if stay.arrived_at <= trained_at and _labelled(task, own, trained_at).intersection(names_of(stay)):
             continue
-        happened = None if person.identity.held else labels(task, stay, opened[-1], now)
+        course = with_admission(stay, stays)
+        # Word of a transfer or an order can come after a number that it preceded.
+        if (event := first_event(task, course)) and event <= first.moment:
+            continue
+        happened = None if person.identity.held else labels(task, course, opened[-1], now)
         if happened is None:
             yield None
             continue
@@ -137,10 +142,12 @@ def _rows(
 
 def _labelled(task: Task, own: Sequence[AnyFact], time: datetime) -> set[str]:
     """The names of the visits that training at that time could have learned from."""
+    stays = resolve(own, time).stays
     return {
         name
-        for stay in resolve(own, time).stays
-        if (windows := spans(task, stay)) and labels(task, stay, windows[0], time) is not None
+        for stay in stays
+        if (windows := spans(task, stay))
+        and labels(task, with_admission(stay, stays), windows[0], time) is not None
         for name in names_of(stay)
     }
 

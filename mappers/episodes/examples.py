@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from mappers.chart.resolve import Stay, resolve
 from mappers.chart.versions import known_since
 from mappers.episodes.builder import StreamBuilder
-from mappers.episodes.outcomes import labels
-from mappers.episodes.window import Span, exclusion, open_span, spans
+from mappers.episodes.outcomes import labels, with_admission
+from mappers.episodes.window import FOREGONE, Span, exclusion, first_event, open_span, spans
 from mappers.facts import AnyFact
 from mappers.streams import Example
 from mappers.task import Task
@@ -24,8 +24,9 @@ def examples(
 ) -> Iterator[Example | str]:
     """For each stay, an example or why it gives none. `leader` is the task that this one follows."""
     task = builder.task
-    for stay in resolve(facts, now).stays:
-        windows = spans(task, stay)
+    stays = resolve(facts, now).stays
+    for own in stays:
+        windows, stay = spans(task, own), with_admission(own, stays)
         if stay.person.identity.held:
             yield stay.person.identity.held
         elif not windows:
@@ -57,6 +58,10 @@ def _example(
     given: tuple[str, ...],
 ) -> Example | str:
     reason = "the stay was not yet known in its window"
+    if event := first_event(builder.task, stay):
+        if event <= span.opens_at:
+            return FOREGONE
+        span = replace(span, closes_at=min(span.closes_at, event))
     for moment in _moments(facts, stay, span):
         then = _same_stay(stay, resolve(facts, known_at=moment).stays)
         span_then = open_span(builder.task, then, moment) if then else None
@@ -101,6 +106,7 @@ def ever_in_cohort(builder: StreamBuilder, stay: Stay) -> bool:
     """Errs towards yes: a stay counts whatever location it came to."""
     task = replace(builder.task, cohort=replace(builder.task.cohort, excluded_locations=()))
     return any(
-        not exclusion(task, stay, span, span.closes_at, builder.streams(stay, span, span.closes_at))
+        exclusion(task, stay, span, span.closes_at, builder.streams(stay, span, span.closes_at))
+        in (None, FOREGONE)
         for span in spans(task, stay)
     )

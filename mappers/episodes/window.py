@@ -10,9 +10,10 @@ from mappers.chart.resolve import Stay
 from mappers.chart.versions import known_since
 from mappers.facts import Diagnosis
 from mappers.streams import Streams
-from mappers.task import Task
+from mappers.task import OutcomeClass, Task
 
 DAYS_A_YEAR = 365.25
+FOREGONE = "the outcome has already happened"
 
 
 class Span(Struct, frozen=True):
@@ -92,7 +93,20 @@ def exclusion(task: Task, stay: Stay, span: Span, moment: datetime, streams: Str
     complaint = " ".join(one.text for one in streams.passages if one.section == "chief_complaint").casefold()
     if cohort.complaints and not any(word.casefold() in complaint for word in cohort.complaints):
         return "the chief complaint is outside the cohort"
-    return None
+    event = first_event(task, stay)
+    return FOREGONE if event and event <= moment else None
+
+
+def event_times(rule: OutcomeClass, stay: Stay) -> list[datetime]:
+    """When the stay had the transfers and orders that the rule asks for."""
+    times = [time for time, kind in stay.visit.classes if kind == rule.patient_class]
+    times += [time for time, place in stay.visit.locations if matches(place, rule.locations)]
+    return times + [order.observed_at for order in stay.orders if order.item in rule.ordered]
+
+
+def first_event(task: Task, stay: Stay) -> datetime | None:
+    """From then on the inputs tell of the outcome, and no longer foretell it."""
+    return min((time for rule in task.outcome.classes for time in event_times(rule, stay)), default=None)
 
 
 def _so_far(history: Iterable[tuple[datetime, str]], moment: datetime) -> list[str]:

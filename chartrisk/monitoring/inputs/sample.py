@@ -19,11 +19,9 @@ from mappers.episodes.window import Span, after, spans
 from mappers.facts import AnyFact, Lab
 from mappers.labs.catalogue import Catalogue
 from mappers.streams import Streams
-from mappers.task import Outcome, OutcomeClass
+from mappers.task import Outcome
 
 _CLOSED_STAYS = 500
-# Known from the start, so that training's own choice of a moment is made for every stay.
-_ANY_OUTCOME = Outcome(classes=(OutcomeClass(key="", name=""),), horizon_hours=0, settle_hours=0)
 
 
 class Sent(Struct, frozen=True, order=True):
@@ -59,7 +57,10 @@ def sample(
     now: datetime,
 ) -> list[Sampled]:
     """Newest first, and far enough back to hold the open windows and 500 closed ones."""
-    builder = StreamBuilder(replace(definition, task=replace(definition.task, outcome=_ANY_OUTCOME)))
+    # An outcome that is known from the start, so that training's choice of a moment is made for every stay.
+    rules = tuple(replace(rule, diagnoses=(), culture=None) for rule in definition.task.outcome.classes)
+    at_once = Outcome(shape="multilabel", classes=rules, horizon_hours=0, settle_hours=0)
+    builder = StreamBuilder(replace(definition, task=replace(definition.task, outcome=at_once)))
     places: dict[int, dict[str, int]] = defaultdict(dict)
     for place, one in enumerate(assessed):
         places[one.chart][one.visit] = place

@@ -214,3 +214,11 @@ def test_a_window_that_opens_later_asks_to_be_woken_then():
     task = builder_of(window={"opens_hours": 2}).task
     assert next_change(task, stay_of(A.admit()), A.at(10)) == A.at(120)
     assert next_change(task, stay_of(A.admit()), A.at(130)) is None
+
+
+def test_no_number_stands_once_the_outcome_has_happened():
+    ward = Ward(outcome={"classes": [{"key": "sick", "name": "Sick", "locations": ["ICU"]}]})
+    assert ward.actions(10, A.admit(), A.labs(10, crp=50)) == ["scored"]
+    (prediction,) = ward.hears(20, A.adt("A02", 20, location="ICU"))
+    assert (prediction.action, prediction.reason) == ("withdrawn", "the outcome has already happened")
+    assert ward.actions(30, A.labs(30, crp=200)) == []

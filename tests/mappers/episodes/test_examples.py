@@ -113,3 +113,83 @@ def test_a_stay_that_left_the_cohort_for_intensive_care_was_still_in_it():
     stay = stay_of(*BEGINNING, A.adt("A02", 100, location="ICU"))
     assert ever_in_cohort(builder_of(cohort={"excluded_locations": ["ICU*"]}), stay)
     assert not ever_in_cohort(builder_of(cohort={"classes": ["emergency"]}), stay)
+
+
+def found_in(*messages, **tables):
+    return list(examples(builder_of(**tables), facts_of(*messages), LATER))
+
+
+@pytest.mark.parametrize(
+    ("conditions", "event"),
+    [
+        ({"locations": ["ICU*"]}, A.adt("A02", 15, location="ICU")),
+        ({"ordered": ["blood_culture"]}, A.order(15)),
+        pytest.param({"ordered": ["blood_culture"]}, A.order(590, observed=15), id="told late"),
+    ],
+)
+def test_an_example_is_never_taken_after_its_outcome(conditions, event):
+    later = [*(A.labs(minute, crp=200) for minute in range(20, 500, 10)), A.discharge(600)]
+    (example,) = found_in(*BEGINNING, event, *later, outcome=rule(**conditions))
+    assert (example.labels, example.moment, numbers(example.streams)) == (("yes",), A.at(10), {"crp": 50})
+    assert [type(one) for one in found_in(A.admit(), event, *later, outcome=rule(**conditions))] == [str]
+
+
+def test_a_death_counts_if_only_a_fhir_discharge_tells_of_it():
+    def ended(code):
+        period = {"start": A.at(0).isoformat(), "end": A.at(600).isoformat()}
+        leaving = {"dischargeDisposition": {"coding": [{"code": code}]}}
+        return A.patient(), A.encounter(status="finished", period=period, hospitalization=leaving)
+
+    assert outcome_of(*ended("exp"), outcome=rule(death=True)) == ("yes",)
+    assert outcome_of(*ended("home"), outcome=rule(death=True)) == ()
+
+
+@pytest.mark.parametrize(("disposition", "expected"), [("20", ("yes",)), ("01", ())])
+def test_the_disposition_decides_a_death_that_is_dated_after_the_discharge(disposition, expected):
+    left = A.adt("A03", 620, pv1={36: disposition, 45: A.stamp(600)}, pid={29: A.stamp(605), 30: "Y"})
+    assert outcome_of(left, outcome=rule(death=True)) == expected
+
+
+def test_a_death_does_not_label_an_old_walk_in_that_was_never_discharged():
+    died = A.message("ADT^A31", 90_000, pid={29: A.stamp(90_000), 30: "Y"})
+    messages = A.adt("A04", kind="E"), A.labs(10, crp=50), died
+    assert found_in(*messages, outcome=rule(death=True)) == ["the outcome is not known"]
+    within = [found_in(*messages, outcome=rule(hours, death=True))[0].labels for hours in (720, 2000)]
+    assert within == [(), ("yes",)]
+
+
+@pytest.mark.parametrize(
+    "conditions", [{"death": True}, {"locations": ["ICU"]}, {"patient_class": "inpatient"}]
+)
+@pytest.mark.parametrize(("admitted_at", "expected"), [(200, ("yes",)), (5000, ())])
+def test_an_emergency_visit_goes_on_in_the_admission_that_came_of_it(conditions, admitted_at, expected):
+    ward = Child(arrival=A.at(admitted_at), visit="W1")
+    found = found_in(
+        A.adt("A04", kind="E"),
+        A.labs(10, crp=50),
+        A.adt("A03", 180, kind="E", pv1={45: A.stamp(180)}),
+        ward.admit(),
+        ward.adt("A02", 900, location="ICU"),
+        ward.adt("A03", 3000, location="ICU", pv1={36: "20", 45: ward.stamp(3000)}),
+        outcome=rule(720, **conditions),
+    )
+    assert found[0].labels == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"), [("No growth", "the outcome is not known"), ("Escherichia coli", ("yes",))]
+)
+def test_cultures_are_not_negative_while_one_is_pending(first, expected):
+    messages = A.order(20), A.culture(4000, 20, first), A.culture(4000, 50, "No growth", "P")
+    outcome = rule(120, culture="blood_culture")
+    assert outcome_of(*messages, outcome=outcome, window={"anchor": "blood_culture"}) == expected
+
+
+def test_the_class_for_all_other_stays_comes_last_wherever_it_is_listed():
+    classes = [
+        {"key": "home", "name": "Home", "otherwise": True},
+        {"key": "icu", "name": "ICU", "locations": ["ICU"]},
+    ]
+    outcome = {"shape": "multiclass", "classes": classes}
+    assert outcome_of(A.adt("A02", 100, location="ICU"), A.discharge(600), outcome=outcome) == ("icu",)
+    assert outcome_of(A.discharge(600), outcome=outcome) == ("home",)

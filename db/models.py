@@ -131,10 +131,12 @@ def events_of(connection: Connection, task: str) -> list[dict[str, Any]]:
 
 
 def time_scoring(connection: Connection, version: str) -> timedelta | None:
-    """From the model's first logged prediction to its last, if it has made any."""
+    """From its first look at an open window to its last. Amendments and withdrawals go on after that."""
     span = select(func.max(entries.c.logged_at) - func.min(entries.c.logged_at))
     own = entries.c.model_version == version, entries.c.kind == "prediction"
-    found: timedelta | None = connection.scalar(span.where(*own))
+    found: timedelta | None = connection.scalar(
+        span.where(*own, entries.c.action.in_(("scored", "abstained")))
+    )
     return found
 
 

@@ -100,14 +100,32 @@ def train_task(
     return bundle
 
 
-def corpus(site: Site, engine: Engine, progress: Progress, leave_out_task: str | None) -> list[str]:
+def corpus(
+    site: Site,
+    engine: Engine,
+    progress: Progress,
+    leave_out_task: str | None,
+    say: Callable[[str], None] = lambda line: None,
+) -> list[str]:
     """The site's notes for pre-training, less restricted ones and those of that task's cohort."""
     builder = StreamBuilder(site.definition(leave_out_task)) if leave_out_task else None
     texts: dict[str, None] = {}
+    left_out: Counter[str] = Counter()
     for own, now in history(engine, progress):
         chart = resolve(own, now)
-        if builder is None or not any(ever_in_cohort(builder, stay) for stay in chart.stays):
-            notes = [note for stay in chart.stays for note in stay.notes]
-            notes += [fact for _, fact in chart.unplaced if isinstance(fact, Note)]
-            texts |= dict.fromkeys(note.text for note in notes if note.text and not note.restricted)
+        in_cohort = builder and any(ever_in_cohort(builder, stay) for stay in chart.stays)
+        notes = [note for stay in chart.stays for note in stay.notes]
+        for note in (*notes, *(fact for _, fact in chart.unplaced if isinstance(fact, Note))):
+            if in_cohort:
+                left_out[f"the patient is in the cohort of {leave_out_task}"] += 1
+            elif note.restricted:
+                left_out["the note is restricted"] += 1
+            elif note.text in texts:
+                left_out["another note has the same text"] += 1
+            elif note.text:
+                texts[note.text] = None
+    say(f"Notes seen: {len(texts) + left_out.total()}")
+    for reason, count in left_out.most_common():
+        say(f"  {count:>7} left out: {reason}")
+    say(f"Kept: {len(texts)}")
     return list(texts)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from chartrisk.registry.lookup import definition_of
 from chartrisk.site import Site
 from db import models
 from db.connection import clock
@@ -25,14 +24,14 @@ class Gate(Struct, frozen=True):
 
 
 def gates_of(connection: Connection, site: Site, model: models.Registered) -> list[Gate]:
-    """The gates are the site's policy, so they are those of the task file as it is now."""
-    task = site.tasks.get(model.task) or definition_of(connection, model).task
+    """The gates are the site's policy, so they come from today's task file and never from a bundle."""
+    gates = site.tasks[model.task].gates if model.task in site.tasks else Gates()
     scoring = models.time_scoring(connection, model.version)
     if scoring is None:
-        return judge(task.gates, None, timedelta(0))
+        return judge(gates, None, timedelta(0))
     from chartrisk.monitoring.prospective import observed, performance
 
-    return judge(task.gates, performance(observed(connection, model.version, clock(connection))), scoring)
+    return judge(gates, performance(observed(connection, model.version, clock(connection))), scoring)
 
 
 def judge(gates: Gates, found: "Performance | None", scoring: timedelta) -> list[Gate]:

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from chartrisk.cli import app
 from chartrisk.database import open_database
-from chartrisk.etl.training import gather_examples
+from chartrisk.etl.training import corpus, gather_examples
 from chartrisk.site import Site
 from mappers.errors import ChartriskError, SettingsError
 from tests.chartrisk.sites import SiteFolder, json_lines
@@ -106,6 +106,11 @@ def test_rollbacks_go_back_one_promotion_at_a_time_until_no_model_is_left(owner)
     assert (owner.modes(), owner.last_live(A)) == (["live", "retired"], ("scored", owner.first))
     owner.run("models", "rollback", "fever")
     assert owner.last_live(A) == ("withdrawn", "the model is no longer in use")
+    times = [
+        row["predicted_at"] for row in owner.folder.predictions(A) if row["model_version"] == owner.first
+    ]
+    (shown,) = json_lines(owner.run("models", "show", owner.first, "--json").stdout)
+    assert shown["gates"][-1]["found"] == pytest.approx((times[-2] - times[0]) / timedelta(days=1))
     with pytest.raises(ChartriskError, match="no live model"):
         owner.run("models", "rollback", "fever")
 
@@ -141,6 +146,9 @@ def test_an_exported_model_gives_the_same_number_in_shadow_at_a_site_without_its
             owner.first,
             here["probability"],
         )
+
+        with pytest.raises(ChartriskError, match="gates: events"):
+            importer.run("models", "promote", "fever")
 
         (tmp_path / "cut").write_bytes((tmp_path / "model").read_bytes()[:-100])
         with pytest.raises(ChartriskError, match="damaged"):
@@ -183,3 +191,22 @@ def test_a_table_of_outcomes_with_wrong_rows_adds_nothing_and_names_each(owner, 
     ]
     assert [cause for cause in causes if cause not in str(refusal.value)] == []
     assert labels_of(owner)["HOSP|H0"] == ()
+
+
+def test_a_table_of_outcomes_gives_no_label_that_it_may_not_mean(owner, tmp_path):
+    table, old = tmp_path / "outcomes.csv", Child("2")
+    owner.hear(old.adt("A04", kind="O"))
+    table.write_text("patient,date,outcome\nH0,,None\n2,2026-04-01,yes\n")
+    with pytest.raises(SettingsError, match=r"line 2: the outcome.*\n.*line 3: the patient has no such"):
+        owner.run("outcomes", "fever", table)
+    table.write_text("patient,outcome\nH0,yes\n")
+    owner.run("outcomes", "fever", table)
+    owner.folder.edit('key = "sick"', 'key = "ill"', "tasks/fever.toml")
+    found, _ = gather_examples(Site(owner.folder.folder), owner.engine, "fever", lambda *_: None)
+    assert {"HOSP|H0", "HOSP|H1"} & {example.group for example in found} == {"HOSP|H1"}
+
+
+def test_the_notes_for_pretraining_come_with_their_flow(owner):
+    said = []
+    assert len(corpus(owner.site, owner.engine, lambda *_: None, None, said.append)) == 3
+    assert said == ["Notes seen: 120", "      117 left out: another note has the same text", "Kept: 3"]

@@ -8,7 +8,7 @@ demo: .venv/installed
 	@$(BIN)/chartrisk demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadscope
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadscope
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

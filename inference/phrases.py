@@ -8,18 +8,20 @@ Span = tuple[int, int]
 
 # Most text encoders run once more for each, so this bounds the cost of a new note.
 MOST_PHRASES = 24
-# A mark inside a number, as in 1,5 or 10:30, ends nothing.
-_CLAUSE = re.compile(r"\w(?:[^.,;:!?\n。，；：！？]|[.,:](?=\w))*+")
+# Not at commas, since "no fever, cough or wheeze" denies all three. A stop inside a number ends nothing.
+_SENTENCE = re.compile(r"[<>≤≥+?(（-]?\w(?:[^.;!?\n。；！？]|\.(?=\w))*+[?？]?")
 
 
 def phrases(text: str, start: int = 0) -> list[Span]:
-    """The clauses from `start` on. In a long text, neighbours are joined."""
-    clauses = [
-        (found.start(), found.start() + len(found[0].rstrip())) for found in _CLAUSE.finditer(text, start)
+    """The sentences from `start` on. In a long text, neighbours are joined."""
+    sentences = [
+        (found.start(), found.start() + len(found[0].rstrip())) for found in _SENTENCE.finditer(text, start)
     ]
-    count = min(len(clauses), MOST_PHRASES)
-    firsts = [len(clauses) * index // count for index in range(count)]
-    return [(clauses[first][0], clauses[after - 1][1]) for first, after in pairwise([*firsts, len(clauses)])]
+    count = min(len(sentences), MOST_PHRASES)
+    firsts = [len(sentences) * index // count for index in range(count)]
+    return [
+        (sentences[first][0], sentences[after - 1][1]) for first, after in pairwise([*firsts, len(sentences)])
+    ]
 
 
 def with_each_cut(text: str, spans: Sequence[Span]) -> list[str]:

@@ -12,6 +12,8 @@ Status = Literal[
     "registered", "preliminary", "final", "amended", "corrected", "cancelled", "entered-in-error"
 ]
 VOID: frozenset[Status] = frozenset({"cancelled", "entered-in-error"})
+# The dispositions that mean death, in HL7 table 0112 and FHIR's discharge-disposition.
+DIED = frozenset({"20", "40", "41", "42", "EXP", "EXPIRED", "DIED", "DECEASED"})
 Comparator = Literal["<", "<=", ">", ">="]
 Sex = Literal["female", "male", "other", "unknown"]
 PatientClass = Literal["emergency", "inpatient", "outpatient", "other"]

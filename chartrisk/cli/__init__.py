@@ -74,6 +74,8 @@ def _before_command(
 def main() -> None:
     # Whatever a command writes may hold patient data.
     os.umask(0o077)
+    # By default torch's threads spin for milliseconds between steps, which is ruinous on a busy host.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         app(prog_name="chartrisk")
     except ChartriskError as error:

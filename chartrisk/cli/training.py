@@ -185,7 +185,7 @@ def pretrain(
             site = open_site(folder)
             language = language or site.settings.language
             with open_database(site) as database:
-                texts = training.corpus(site, database.engine, progress, not_in)
+                texts = training.corpus(site, database.engine, progress, not_in, say)
 
         from inference import pretraining
 

@@ -105,7 +105,7 @@ def corpus(
     engine: Engine,
     progress: Progress,
     leave_out_task: str | None,
-    say: Callable[[str], None] = lambda line: None,
+    say: Callable[[str], None],
 ) -> list[str]:
     """The site's notes for pre-training, less restricted ones and those of that task's cohort."""
     builder = StreamBuilder(site.definition(leave_out_task)) if leave_out_task else None

@@ -40,6 +40,7 @@ def promote(
     if failed:
         _require_reason(change)
     if model.mode != "live":
+        change = Change(change.actor, change.reason.strip() or "it met its gates")
         event = "promoted_by_override" if failed else "promoted"
         models.put_in_use(connection, model.task, model.version, "live", event, change, gates)
 

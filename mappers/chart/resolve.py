@@ -37,6 +37,8 @@ class Person(Struct, frozen=True, kw_only=True):
     birth_date: date | None = None
     sex: Sex | None = None
     died_at: datetime | None = None
+    # False when no source gave the time of death, and `died_at` is only when we were told.
+    death_is_dated: bool = True
     # Messages left out because they give a birth date that this patient was never registered with.
     doubted_messages: tuple[int, ...] = ()
 
@@ -53,6 +55,8 @@ class Stay(Struct, frozen=True, kw_only=True):
     diagnoses: Sequence[Diagnosis] = ()
     orders: Sequence[Order] = ()
     labels: Sequence[Label] = ()
+    # The patient has no later stay.
+    is_last: bool = True
     # Each (item, value) that was reported and then corrected or retracted. A note may still quote it.
     taken_back: frozenset[tuple[str | None, float | None]] = frozenset()
 
@@ -121,7 +125,11 @@ def _person(identity: Identity, patients: Sequence[Patient]) -> Person:
         p.message_id for p in patients if registered and p.birth_date and p.birth_date not in registered
     }
     return Person(
-        identity=identity, died_at=_died_at(ranked), doubted_messages=tuple(sorted(doubted)), **fields
+        identity=identity,
+        died_at=(died_at := _died_at(ranked)),
+        death_is_dated=died_at is None or any(one.died_at for one in patients),
+        doubted_messages=tuple(sorted(doubted)),
+        **fields,
     )
 
 
@@ -169,6 +177,7 @@ def _stays(person: Person, facts: Sequence[AnyFact]) -> tuple[list[Stay], list[L
     notes = by_visit(versions.current_notes(by_kind[Note], cancelled))
     diagnoses = by_visit(by_kind[Diagnosis])
     labels = by_visit(versions.latest(by_kind[Label]))
+    last_arrival = max((visit.arrived_at for visit in found if visit.arrived_at), default=None)
     stays = [
         Stay(
             person=person,
@@ -180,6 +189,7 @@ def _stays(person: Person, facts: Sequence[AnyFact]) -> tuple[list[Stay], list[L
             diagnoses=versions.current_diagnoses(diagnoses[index]),
             orders=orders[index],
             labels=labels[index],
+            is_last=visit.arrived_at == last_arrival,
             taken_back=taken_back,
         )
         for index, visit in enumerate(found)

@@ -9,11 +9,9 @@ from mappers.chart.resolve import Stay
 from mappers.chart.versions import UNSETTLED
 from mappers.chart.visits import LONGEST_WALK_IN
 from mappers.episodes.window import Span, after, event_times, matching_prefix
-from mappers.facts import Culture
+from mappers.facts import DIED, Culture
 from mappers.task import OutcomeClass, Task
 
-# HL7 table 0112, and FHIR's discharge-disposition.
-_DIED = frozenset({"20", "40", "41", "42", "EXP", "EXPIRED", "DIED", "DECEASED"})
 _HOURS_TO_REACH_A_WARD = 6
 
 
@@ -40,7 +38,7 @@ def with_admission(stay: Stay, stays: Sequence[Stay]) -> Stay:
         classes=visit.classes + admission.visit.classes,
         locations=visit.locations + admission.visit.locations,
     )
-    return replace(stay, visit=whole)
+    return replace(stay, visit=whole, is_last=admission.is_last)
 
 
 def labels(task: Task, stay: Stay, span: Span, now: datetime) -> tuple[str, ...] | None:
@@ -54,6 +52,10 @@ def labels(task: Task, stay: Stay, span: Span, now: datetime) -> tuple[str, ...]
     died_at = _died_at(stay, horizon)
     over_at = min(filter(None, (stay.visit.discharged_at, died_at, horizon)), default=None)
     if over_at is None or after(over_at, outcome.settle_hours) > now:
+        return None
+    # A death of which only the news has a date may have been this stay's end.
+    in_doubt = stay.is_last and not (stay.person.death_is_dated or stay.visit.disposition)
+    if in_doubt and not (died_at and died_at <= over_at) and any(rule.death for rule in outcome.classes):
         return None
     final = [diagnosis for diagnosis in stay.diagnoses if diagnosis.stage == "final"]
     for rule in outcome.classes:
@@ -81,7 +83,7 @@ def labels(task: Task, stay: Stay, span: Span, now: datetime) -> tuple[str, ...]
 def _died_at(stay: Stay, horizon: datetime | None) -> datetime | None:
     """When the stay ended in death, if it did. A later death is another visit's, or nobody's."""
     visit, died_at = stay.visit, stay.person.died_at
-    if (visit.disposition or "").upper() in _DIED:
+    if (visit.disposition or "").upper() in DIED:
         # The discharge may be dated a little before the death, or be all that tells of it.
         return stay.ended_at
     if horizon and not visit.discharged_at:

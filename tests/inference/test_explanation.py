@@ -11,7 +11,7 @@ from tests.inference.cohort import cohort, streams, trained
 
 
 def punctuated(row):
-    """The cohort's words, three to a clause."""
+    """The cohort's words, three to a sentence."""
     words = row.text.split()
     clauses = [" ".join(words[start : start + 3]) for start in range(0, len(words), 3)]
     return replace(row, passages=(Passage(text=". ".join(clauses)),))
@@ -60,7 +60,7 @@ def test_a_new_lab_is_explained_without_reading_the_note_again(scorer, monkeypat
     assert low.probabilities["event"] < high.probabilities["event"]
 
 
-@pytest.mark.parametrize("text", ["", "...", "calm", "calm, " * 700])
+@pytest.mark.parametrize("text", ["", "...", "calm", "calm. " * 700])
 def test_any_text_is_explained_with_the_probability_that_scoring_gives(scorer, text):
     row = replace(streams(text, marker=1), given=("Asthma",))
     explained = scorer.explain(row)
@@ -68,13 +68,14 @@ def test_any_text_is_explained_with_the_probability_that_scoring_gives(scorer, t
     assert all(factor.item or factor.text in text for factor in explained.factors)
 
 
-def test_phrases_are_clauses_and_few_enough():
-    text = "Dry cough, since 10:30.\n咳嗽3天，无发热。"
+def test_phrases_keep_their_meaning_and_are_few_enough():
+    text = "No fever, cough or wheeze. -ve for rash; <1.5 feeds.\nPneumonia? 咳嗽3天，无发热。"
     assert [text[start:end] for start, end in phrases(text)] == [
-        "Dry cough",
-        "since 10:30",
-        "咳嗽3天",
-        "无发热",
+        "No fever, cough or wheeze",
+        "-ve for rash",
+        "<1.5 feeds",
+        "Pneumonia?",
+        "咳嗽3天，无发热",
     ]
-    long = phrases("calm, " * 700)
+    long = phrases("calm. " * 700)
     assert (len(long), long[0][0], long[-1][1]) == (MOST_PHRASES, 0, 6 * 700 - 2)

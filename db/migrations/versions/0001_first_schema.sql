@@ -381,7 +381,7 @@ FROM log.entries e LEFT JOIN log.details d USING (seq)
 WHERE e.kind = 'model_event';
 COMMENT ON VIEW audit.model_events IS 'Each time a model or its task changed state, and by whom';
 COMMENT ON COLUMN audit.model_events.event IS
-    'trained, imported, promoted, promoted_by_override, rolled_back, retired, recalled, paused or resumed';
+    'trained, imported, promoted, promoted_by_override, rolled_back, restored, retired, recalled, paused or resumed';
 COMMENT ON COLUMN audit.model_events.evidence IS 'For a promotion, each gate with what was found';
 COMMENT ON COLUMN audit.model_events.event_id IS 'Its place in the chain, so a higher one is later';
 COMMENT ON COLUMN audit.model_events.logged_at IS 'When it happened';

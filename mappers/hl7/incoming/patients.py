@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from mappers.facts import Identifier, Patient, Sex
+from mappers.facts import DIED, Identifier, Patient, Sex
 from mappers.hl7.er7 import Segment
 from mappers.hl7.incoming.filing import Filing, Message, key_of
 from mappers.hl7.times import read_date
@@ -20,8 +20,6 @@ _SEXES: dict[str, Sex] = {
     **dict.fromkeys(("U", "N", "UNKNOWN"), "unknown"),
 }
 _CLEARED_BY_FIELD = {5: "name", 7: "birth_date", 8: "sex", 29: "died_at", 30: "deceased"}
-# The dispositions of HL7 table 0112 that mean death.
-_DIED = frozenset({"20", "40", "41", "42", "EXP", "EXPIRED", "DIED", "DECEASED"})
 
 
 def identify(message: Message, segment: Segment, field: int) -> list[Identifier] | str:
@@ -122,7 +120,7 @@ def _death(filing: Filing) -> tuple[bool | None, datetime | None]:
     indicator = pid.get(30).upper()
     time = times.read(pid, 29)
     # A cancelled discharge may still carry the disposition that it cancels.
-    if pv1.get(36).upper() in _DIED and filing.message.event != "A13":
+    if pv1.get(36).upper() in DIED and filing.message.event != "A13":
         time = time or times.read(pv1, 45)
     elif indicator == "N":
         return False, None

@@ -193,3 +193,8 @@ def test_the_class_for_all_other_stays_comes_last_wherever_it_is_listed():
     outcome = {"shape": "multiclass", "classes": classes}
     assert outcome_of(A.adt("A02", 100, location="ICU"), A.discharge(600), outcome=outcome) == ("icu",)
     assert outcome_of(A.discharge(600), outcome=outcome) == ("home",)
+
+
+def test_word_of_an_undated_death_after_the_discharge_is_no_negative():
+    messages = A.discharge(600), A.adt("A08", 9000, pid={30: "Y"})
+    assert outcome_of(*messages, outcome=rule(death=True)) == "the outcome is not known"

@@ -35,6 +35,11 @@ class ViewContext(_Sent, frozen=True, kw_only=True):
     patient_id: str
     encounter_id: str | None = None
 
+    @property
+    def is_from_portal(self) -> bool:
+        """The hook is also called for a patient or a relative. Some EHRs give staff a bare id."""
+        return not {"Patient", "RelatedPerson"}.isdisjoint(self.user_id.strip().split("/")[:-1])
+
 
 class Authorization(Struct, frozen=True):
     access_token: str

@@ -109,6 +109,8 @@ class CdsService:
         raise RefusedError("the token's issuer or tenant is not in the site's settings")
 
     def _cards(self, connection: Connection, source: str, call: Call) -> Json:
+        if call.context.is_from_portal:
+            return {"cards": []}
         try:
             found = self._match(connection, source, call)
         except NoMatchError as error:

@@ -197,6 +197,15 @@ def test_a_patient_known_only_from_hl7_is_found_by_prefetch_or_by_a_read(ehr, ho
     assert ehr.web.requests[-1].headers["Authorization"] == "Bearer test"
 
 
+@pytest.mark.parametrize(
+    ("user", "cards"),
+    [("Patient/3", 0), (f"{FHIR_URL}/RelatedPerson/3", 0), ("PractitionerRole/3", 1), ("TESTDOC", 1)],
+)
+def test_a_patient_or_a_relative_gets_no_card(ehr, child, user, cards):
+    assert len(ehr.cards(child, context={"userId": user, "patientId": child.fhir_id})) == cards
+    assert len(ehr.console.sql("SELECT 1 FROM audit.access WHERE actor = :a", a=f"fhir:{user}")) == cards
+
+
 def test_an_id_of_one_server_means_nothing_on_another(ehr, child):
     assert ehr.view(child, token(tenant="b")).status_code == 412
     stranger = Child("unknown").patient() | {"id": child.fhir_id}

@@ -1,7 +1,9 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
+from tests.chartrisk.console.visitors import Console
 from tests.chartrisk.ehr.hospital import FHIR_URL, latest, served
 from tests.hospital import MRN_SYSTEM, Child
 from tests.peers.programs import run_python
@@ -102,6 +104,14 @@ def test_pages_hold_each_result_once_and_their_links_name_no_patient(script, ret
         url = next((link["url"] for link in page["link"] if link["relation"] == "next"), "")
         assert (page["total"], returning.number in url) == (5, False)
     assert ids == [one["id"] for one in found(script, patient=returning.fhir_id)]
+
+
+def test_behind_a_proxy_no_link_leads_the_token_off_tls(hospital, returning):
+    site = hospital.site("")
+    site.settings = replace(site.settings, http=replace(site.settings.http, behind_proxy=True))
+    script = Console(site, hospital.engine).script("clinician")
+    page = script.get(f"/fhir/RiskAssessment?patient={returning.fhir_id}&_count=1").json()
+    assert [link["url"].partition("/fhir/")[0] for link in page["link"]] == ["https://testserver"] * 2
 
 
 def test_only_a_clinicians_token_gets_in(console, returning):

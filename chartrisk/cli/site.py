@@ -30,6 +30,8 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Of the synthetic cohort and the training.")] = 0,
 ) -> None:
     """Build a demo site, train on a synthetic cohort, replay a feed over MLLP and show the results."""
+    # Its models are so small that more threads would only wait for each other.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     from chartrisk.demo.tour import run_demo
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -21,7 +21,7 @@ from mappers.prediction import Factor
 from tests.chartrisk.console.reports import store_report
 from tests.chartrisk.console.visitors import Console, links, words
 from tests.chartrisk.sites import SiteFolder
-from tests.hospital import Child
+from tests.hospital import Child, segment
 
 NUMBER = r"\d%"
 
@@ -83,6 +83,20 @@ def test_the_encounter_page_shows_the_logged_number_its_inputs_and_its_course(co
         "Wet cough since Monday",
     )
     assert re.search("Missing [^.]*emperature", words(page))
+
+
+def test_a_corrected_name_shows_although_the_number_stays(console, anyone):
+    child = arrives(console, "RENAMED")
+    console.hears(child.adt("A08", 30, pid={5: "TEST^CORRECTED"}))
+    assert "CORRECTED" in row_of(anyone.get("/ward"), child)
+    assert "CORRECTED" in words(anyone.get(encounter_of(anyone, child)))
+
+
+def test_a_stay_that_only_a_result_has_mentioned_keeps_its_number(console, anyone):
+    child = Child.here_now("UNADMITTED")
+    visit = segment("PV1", {1: 1, 2: "I", 19: child.visit, 44: child.stamp(0)}).encode()
+    console.hears(re.sub(rb"PV1[^\r]*", visit, child.labs(10, crp=95, wbc=9)))
+    assert re.search(NUMBER, row_of(anyone.get("/ward"), child))
 
 
 def test_a_withdrawn_result_shows_no_number(console, anyone):

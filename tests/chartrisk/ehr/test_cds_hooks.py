@@ -242,6 +242,20 @@ def test_a_merge_or_a_hold_ends_the_card_before_the_scorer_has_caught_up(ehr, ho
     assert (ehr.cards(retired), ehr.cards(retired, retired.patient()), ehr.cards(held)) == ([], [], [])
 
 
+def test_a_cards_page_loses_its_number_as_soon_as_the_card_ends(ehr, hospital):
+    survivor, retired, cancelled = hospital.child(), hospital.child(), hospital.child(on_fhir=False)
+    held, script = hospital.child(also="R2"), ehr.console.script("clinician")
+    children = (survivor, retired, cancelled, held)
+    pages = [ehr.cards(one, one.patient())[0]["links"][0]["url"] for one in children]
+    rival = Child.here_now("second rival", also="R2^^^REGION")
+    hospital.map_only(survivor.absorb(retired, 50), cancelled.adt("A11", 45), rival.admit())
+    answers = [script.get(page) for page in pages]
+    listed = {one["assessment"]: one["state"] for one in script.get("/ward").json()["results"]}
+    hospital.ward.hear()
+    assert ["probability" in one.text for one in answers] == [True, False, False, False]
+    assert [listed[page.rpartition("/")[2]] for page in pages] == ["current", *["withdrawn"] * 3]
+
+
 def test_only_a_current_result_of_a_live_model_makes_a_card(ehr, hospital, child, monkeypatch):
     retracted, cancelled = hospital.child(), hospital.child(on_fhir=False)
     hospital.ward.hear(retracted.labs(40, observed=30, status="W", crp=80), cancelled.adt("A11", 45))

@@ -9,9 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from chartrisk.console.calls import Call
+from chartrisk.ehr.records import load_record
 from db.console.ward import Live, load_movements
 from db.models import recalled_versions
-from mappers.chart.resolve import resolve
+from mappers.chart.resolve import Stay, resolve
 from mappers.prediction import Risk, Subject
 from mappers.task import Band
 
@@ -90,7 +91,7 @@ def highest_band(bands: Sequence[Band]) -> str:
 
 
 def placed(call: Call, results: Sequence[tuple[Live, Result]]) -> list[Result]:
-    """With where each patient now lies."""
+    """With each patient's name and place just now, and no number that the scorer has yet to withdraw."""
     movements = load_movements(call.connection, {live.chart for live, _ in results})
     stays = {
         (name, visit): stay
@@ -99,16 +100,35 @@ def placed(call: Call, results: Sequence[tuple[Live, Result]]) -> list[Result]:
         for name in stay.person.identity.identifiers
         for visit in stay.visit.names
     }
+    found = [stays.get((result.subject.identifiers[0], live.standing.visit)) for live, result in results]
+    # Only the whole chart can tell, since a stay may be known from its results alone.
+    doubted = {
+        live.chart
+        for (live, _), stay in zip(results, found, strict=True)
+        if live.standing.has_number and (stay is None or stay.person.identity.held)
+    }
+    objections = (
+        {one.id: one.objection for one in load_record(call.connection, doubted).results} if doubted else {}
+    )
     return [
-        replace(
-            result,
-            location=stay.visit.locations[-1][1] if stay.visit.locations else None,
-            left_at=stay.ended_at,
-        )
-        if (stay := stays.get((result.subject.identifiers[0], live.standing.visit)))
-        else result
-        for live, result in results
+        _as_now(result, stay, objections.get(str(result.assessment)) if live.standing.has_number else None)
+        for (live, result), stay in zip(results, found, strict=True)
     ]
+
+
+def _as_now(result: Result, stay: Stay | None, objection: str | None) -> Result:
+    if objection:
+        result = replace(
+            result, state="withdrawn", reason=objection, risks=(), is_amended=False, is_high=False
+        )
+    if stay is None:
+        return result
+    return replace(
+        result,
+        subject=replace(result.subject, name=stay.person.name or result.subject.name),
+        location=stay.visit.locations[-1][1] if stay.visit.locations else None,
+        left_at=stay.ended_at,
+    )
 
 
 def seconds_valid(call: Call, results: Sequence[Result]) -> float:

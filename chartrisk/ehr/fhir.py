@@ -11,7 +11,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from chartrisk.console.access.sessions import bearer_token, is_secure, recognise
+from chartrisk.console.access.sessions import bearer_token, recognise
+from chartrisk.console.address import public_url
 from chartrisk.console.calls import RefusalError
 from chartrisk.console.routing import MAX_BODY_BYTES
 from chartrisk.ehr import resources, search
@@ -91,9 +92,7 @@ def _actor(site: Site, connection: Connection, request: Request) -> str:
 
 
 def _base(site: Site, request: Request) -> str:
-    # A proxy's own request is plain HTTP, and a client sends its token to whatever a next link says.
-    scheme = "https" if is_secure(site.settings.http) else "http"
-    return f"{site.settings.ehr.public_url or f'{scheme}://{request.url.netloc}'}/fhir"
+    return f"{public_url(site.settings, request.url.netloc)}/fhir"
 
 
 def _reply(resource: Json, status: int = 200) -> Response:

@@ -139,6 +139,8 @@ def serve_http(site: Site, engine: Engine, stop: threading.Event, ready: Callabl
         access_log=False,
         log_level="warning",
         server_header=False,
+        # Or a caller on this host could name any address, and so escape the limit on wrong passwords.
+        proxy_headers=http.behind_proxy,
         timeout_graceful_shutdown=20,
     )
     config.load()

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from chartrisk.console.access import accounts
 from chartrisk.console.access.viewer import Role
+from chartrisk.console.address import public_url
 from chartrisk.console.calls import Call
 from chartrisk.console.routing import Pages
 from db.console.accounts import list_accounts, list_tokens
@@ -45,7 +46,7 @@ def add(call: Call) -> Response:
 def link(call: Call) -> Response:
     name = accounts.account_name(call.fields(Named).name)
     path = accounts.password_link(call.connection, name, call.viewer.name)
-    origin = call.request.headers.get("origin") or str(call.request.base_url).rstrip("/")
+    origin = call.request.headers.get("origin") or public_url(call.site.settings, call.request.url.netloc)
     return call.page("accounts/secret.html", {"name": name, "link": origin + path}, hours=accounts.LINK_HOURS)
 
 

@@ -1,5 +1,7 @@
 import re
+import threading
 
+import httpx
 import pytest
 from argon2 import PasswordHasher
 from msgspec.structs import replace
@@ -7,6 +9,7 @@ from msgspec.structs import replace
 from chartrisk.console.access import accounts, passwords
 from chartrisk.console.access.viewer import ROLES
 from chartrisk.console.app import PAGES
+from chartrisk.serving.web import serve_http
 from chartrisk.site import Site, create_site
 from tests.chartrisk.console.visitors import PASSWORD, Console, words
 from tests.chartrisk.sites import SiteFolder
@@ -219,6 +222,29 @@ def test_beyond_loopback_the_cookie_is_for_tls_and_this_host_only(console, holde
     cookie = answer.headers.get_list("set-cookie")[0]
     assert re.fullmatch(r"__Host-chartrisk=\S+; HttpOnly; Path=/; Secure; SameSite=Lax", cookie)
     assert "strict-transport-security" in answer.headers
+    made = (
+        Console(site, console.engine)
+        .script("administrator")
+        .post("/accounts/link", data={"name": holder.name})
+    )
+    assert made.json()["link"].startswith("https://testserver/welcome/")
+
+
+@pytest.mark.parametrize(("behind_proxy", "address"), [(False, "127.0.0.1"), (True, "192.0.2.1")])
+def test_only_a_declared_proxy_may_say_where_a_try_came_from(console, behind_proxy, address):
+    site, stop = Site(console.site.folder), threading.Event()
+    site.settings = replace(
+        site.settings, http=replace(site.settings.http, port=0, behind_proxy=behind_proxy)
+    )
+
+    def guess(served):
+        stop.set()
+        httpx.post(
+            f"http://{served}/login", headers={"X-Forwarded-For": "192.0.2.1"}, trust_env=False, timeout=30
+        )
+
+    serve_http(site, console.engine, stop, guess)
+    assert console.sql("SELECT target FROM log.access ORDER BY id DESC LIMIT 1") == [(f"from {address}",)]
 
 
 def test_the_command_line_makes_accounts_and_tokens(console):

@@ -54,6 +54,8 @@ def firing(connection: Connection, settings: Settings) -> Iterator[Alert]:
     for name, seconds in health.queue_ages(connection).items():
         if seconds / 60 > limits.queue_minutes:
             yield Alert("ageing_queue", name, f"The {name} queue is {seconds / 60:.0f} minutes behind.")
+    if health.is_scoring_failing(connection):
+        yield Alert("failing_scoring", "scorer", "Some patients cannot be scored. The scorer's log says why.")
     for name, destination in health.destinations(connection, settings.destinations).items():
         if (minutes := destination.failing_seconds / 60) > limits.destination_minutes:
             yield Alert(

@@ -1,9 +1,15 @@
 """The engine's vital signs, for metrics, alerts and the console. None of them is about a patient."""
 
 from collections.abc import Collection
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 from sqlalchemy import Connection, text
+
+from db.connection import clock
+from db.sources import load_cursor, save_cursor
+
+_SCORING = "@schedule", "scoring"
 
 
 class FeedHealth(Struct, frozen=True):
@@ -50,6 +56,18 @@ FROM engine.outbox JOIN log.entries ON seq = outbox.prediction GROUP BY destinat
 
 def feeds(connection: Connection, names: Collection[str]) -> dict[str, FeedHealth]:
     return {name: FeedHealth(*rest) for name, *rest in connection.execute(_FEEDS, {"names": list(names)})}
+
+
+def note_scoring_failure(connection: Connection) -> None:
+    save_cursor(connection, *_SCORING, {"failed_at": clock(connection).isoformat()})
+
+
+def is_scoring_failing(connection: Connection) -> bool:
+    """A chart that fails is tried again each minute, so it never makes the queue look old."""
+    failed_at = load_cursor(connection, *_SCORING).get("failed_at")
+    return failed_at is not None and clock(connection) - datetime.fromisoformat(failed_at) < timedelta(
+        minutes=3
+    )
 
 
 def queue_ages(connection: Connection) -> dict[str, float]:

@@ -1,11 +1,11 @@
 """The two streams that a model sees, with the origin of everything in them."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
 from msgspec import Struct
 
-from mappers.facts import Comparator
+from mappers.facts import Comparator, Lab, Note
 
 
 class Origin(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -16,6 +16,16 @@ class Origin(Struct, frozen=True, kw_only=True, omit_defaults=True):
     source: str = ""
     message_id: int = 0
     reference: str | None = None
+
+    @classmethod
+    def of(cls, fact: Lab | Note) -> Self:
+        return cls(
+            key=fact.key,
+            observed_at=fact.observed_at,
+            source=fact.source,
+            message_id=fact.message_id,
+            reference=fact.reference,
+        )
 
 
 class LabValue(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Engine, exc
 from chartrisk.etl.registry import Registry
 from chartrisk.logs import describe
 from chartrisk.site import Site
-from db import facts, inbox, models, outbox, scoring
+from db import facts, health, inbox, models, outbox, scoring
 from db.connection import clock
 from db.log.events import log_predictions
 from mappers.chart.census import census
@@ -43,6 +43,7 @@ class ChartScorer:
         self._registry = Registry(site, engine)
         self._singly = 0
         self._calm_at = time.monotonic()
+        self._model_failed = False
 
     def warm_up(self) -> None:
         """Loads the models in use, so that the first patient does not wait for them."""
@@ -90,6 +91,7 @@ class ChartScorer:
             self._singly = len(charts)
         else:
             log.error("scoring_failed", chart=charts[0], **describe(error))
+            health.note_scoring_failure(connection)
             scoring.queue_wakings(connection, {charts[0]: clock(connection) + _AFTER_FAILURE})
 
     def _score(self, connection: Connection, ids: Sequence[int]) -> None:
@@ -126,6 +128,9 @@ class ChartScorer:
             if model:
                 for chart_id, chart in charts.items():
                     wakings[chart_id] += _wakings(chart, model, look_again)
+        if self._model_failed:
+            health.note_scoring_failure(connection)
+            self._model_failed = False
         self._registry.keep_only(in_use.values())
 
         identifier_ids = facts.identifier_ids(connection, ids)
@@ -184,6 +189,7 @@ class ChartScorer:
             score = scorer.explain(draft.prediction.streams)
         except ChartriskError as error:
             log.error("model_not_run", version=version, **describe(error))
+            self._model_failed = True
             return _MODEL_FAILED
         if score.unknown_share > _MOST_UNKNOWN_SHARE:
             return "the notes are in a script that the model cannot read"

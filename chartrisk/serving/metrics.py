@@ -31,6 +31,7 @@ class SiteMetrics(Collector):
         with self._engine.connect() as connection:
             depths, ages = backlog.depths(connection), health.queue_ages(connection)
             failed = backlog.stuck(connection)["failed_messages"]
+            failing = health.is_scoring_failing(connection)
             feeds = health.feeds(connection, [*settings.feeds, *settings.sources])
             destinations = health.destinations(connection, settings.destinations)
             findings = Counter((task, kind) for task, kind, _, _ in monitoring_findings(connection))
@@ -43,6 +44,7 @@ class SiteMetrics(Collector):
             ["queue"],
             {(name,): age for name, age in ages.items()},
         )
+        yield _gauge("scoring_failing", "1 if a chart or a model failed just now", [], {(): int(failing)})
         yield _gauge("failed_messages", "Messages that were refused or unreadable", [], {(): failed})
         yield _gauge(
             "feed_messages_per_second",

@@ -16,6 +16,10 @@ groups:
         expr: chartrisk_queue_age_seconds > 300
         labels: { severity: critical }
         annotations: { summary: "The {{ $labels.queue }} queue is over five minutes behind" }
+      - alert: ChartriskFailingScoring
+        expr: chartrisk_scoring_failing > 0
+        labels: { severity: critical }
+        annotations: { summary: "Some patients cannot be scored" }
       - alert: ChartriskFailingDestination
         expr: chartrisk_destination_failing_seconds > 300
         labels: { severity: critical }

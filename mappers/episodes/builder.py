@@ -62,7 +62,7 @@ class StreamBuilder:
         candidates: dict[str, list[_Candidate]] = defaultdict(list)
         for lab in self._counted(stay.labs, span, moment, labs.lookback_hours, labs.preliminary):
             if lab.item in self._wanted and lab.value is not None:
-                candidate = _Candidate(lab.value, lab.unit or "", lab.comparator, "coded", _origin(lab))
+                candidate = _Candidate(lab.value, lab.unit or "", lab.comparator, "coded", Origin.of(lab))
                 candidates[lab.item].append(candidate)
         # A coded result beats an extracted one even if it is dropped, as the note repeats the same number.
         lacking = self._wanted.difference(candidates) if labs.from_text else frozenset()
@@ -158,13 +158,3 @@ class StreamBuilder:
             clipped=limited != value,
             origin=candidate.origin,
         )
-
-
-def _origin(lab: Lab) -> Origin:
-    return Origin(
-        key=lab.key,
-        observed_at=lab.observed_at,
-        source=lab.source,
-        message_id=lab.message_id,
-        reference=lab.reference,
-    )

@@ -84,7 +84,7 @@ class TextReader:
         ]
         # Keys differ between HL7 and FHIR, so they only order notes that read the same.
         readings.sort(key=lambda pair: (pair[0].observed_at, pair[1].content, pair[0].key))
-        read = [(_origin(note), reading.blocks) for note, reading in readings]
+        read = [(Origin.of(note), reading.blocks) for note, reading in readings]
         passages, omitted = limit(_passages(read, 1 if self._policy.keep == "earliest" else -1), self._policy)
         return TextStream(passages=passages, omitted_characters=omitted, extracted=tuple(_extracted(read)))
 
@@ -146,16 +146,6 @@ def _passages(read: _Notes, step: int) -> list[Passage]:
         for block in blocks:
             seen[block.section] |= block.telltales
     return passages[::step]
-
-
-def _origin(note: Note) -> Origin:
-    return Origin(
-        key=note.key,
-        observed_at=note.observed_at,
-        source=note.source,
-        message_id=note.message_id,
-        reference=note.reference,
-    )
 
 
 def _is_long(sentence: str) -> bool:

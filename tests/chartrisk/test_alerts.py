@@ -83,6 +83,13 @@ def test_each_alert_is_told_once_when_it_begins_and_once_when_it_ends(jobs, hook
     assert hook.heard() == [("resolved", "ageing_queue", "score"), ("resolved", "quiet_feed", "main")]
 
 
+def test_a_chart_that_cannot_be_scored_is_an_alert(jobs, hook):
+    jobs.folder.sql("UPDATE engine.facts SET body = '[1]'", role="owner")
+    jobs.hear(CHILD.labs(20, crp=5))
+    check(jobs)
+    assert hook.heard() == [("firing", "failing_scoring", "scorer")]
+
+
 def test_an_alert_that_the_webhook_did_not_take_is_sent_again(jobs, hook):
     jobs.folder.sql("UPDATE engine.outbox SET state = 'dead', due_at = NULL", role="owner")
     for hook.status in (500, 200, 200):

@@ -72,7 +72,7 @@ class Scorer:
             return not text or _key(text, None) in self._cache
 
     def score(self, streams: Sequence[Streams]) -> list[Score]:
-        scores = []
+        scores: list[Score] = []
         for start in range(0, len(streams), _ROWS_AT_ONCE):
             rows = streams[start : start + _ROWS_AT_ONCE]
             readings = self._readings([self._text(one) for one in rows])

@@ -34,7 +34,9 @@ class SiteMetrics(Collector):
             failing = health.is_scoring_failing(connection)
             feeds = health.feeds(connection, [*settings.feeds, *settings.sources])
             destinations = health.destinations(connection, settings.destinations)
-            findings = Counter((task, kind) for task, kind, _, _ in monitoring_findings(connection))
+            findings: Counter[tuple[str, ...]] = Counter(
+                (task, kind) for task, kind, _, _ in monitoring_findings(connection)
+            )
         yield _gauge(
             "queue_depth", "Work that is due", ["queue"], {(name,): one for name, one in depths.items()}
         )

@@ -54,11 +54,11 @@ def choose(entries: Sequence[Entry], cases: Cases, seed: int) -> Choice:
     joint = _among([names[0], "the rivals"], np.array([own.logits, rivals]), own.rows, cases, seed)
     gain, error, (with_own, without) = _gain(joint.logits, rivals, cases.take(own.rows))
     figures = (
-        f"On the {len(own.rows)} rows that {names[0]} held out, the log loss was {with_own:.3f} with it "
+        f"{rest.reason} On the {len(own.rows)} rows that {names[0]} held out, the log loss was "
+        f"{with_own:.3f} with it and {without:.3f} without (standard error of the gap {error:.4f})"
     )
-    figures += f"and {without:.3f} without (standard error of the gap {error:.3f})"
     if gain <= error or not joint.weights[0]:
-        reason = f"{rest.reason} {figures}, which is no clear gain, so it is not used."
+        reason = f"{figures}, which is no clear gain, so it is not used."
         return replace(rest, weights=np.r_[0, rest.weights], shares=np.r_[0, rest.shares], reason=reason)
     # The rivals' logits were calibrated already, which now folds into the one calibration of the whole.
     of_own, of_rivals = joint.weights * joint.calibration.slope
@@ -82,7 +82,7 @@ def _among(names: Sequence[str], logits: Floats, rows: Integers, cases: Cases, s
     leader = names[int(slopes.argmax())]
 
     reason = f"On rows that had no say in the choice, blending gave a log loss of {of_blend:.3f} and "
-    reason += f"taking the best single candidate {of_best:.3f} (standard error of the gap {error:.3f}). "
+    reason += f"taking the best single candidate {of_best:.3f} (standard error of the gap {error:.4f}). "
     if gain > error:
         reason += f"That is a clear lead, so {leader} is kept alone."
     elif np.count_nonzero(slopes) == 1:

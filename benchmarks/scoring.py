@@ -63,7 +63,7 @@ def _bundle(encoder: str, draw: random.Random) -> Bundle:
         Example(streams=_streams(draw, 6, marked), labels=("event",) * marked, group=str(number))
         for number, marked in enumerate(outcomes)
     ]
-    model = ModelChoice(encoder=encoder, options={"epochs": 1, "fine_tune": False})
+    model = ModelChoice(family="attentive_fusion", encoder=encoder, options={"epochs": 1, "fine_tune": False})
     return train(
         examples, shape="binary", classes=["event"], inputs=INPUTS, model=model, language="en", synthetic=True
     )

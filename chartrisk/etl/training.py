@@ -86,6 +86,7 @@ def train_task(
             },
             progress=progress,
             checkpoints=checkpoints,
+            task=task,
         )
     with engine.begin() as connection:
         models.register(

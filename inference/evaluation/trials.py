@@ -47,6 +47,7 @@ class Procedure(Struct, frozen=True, kw_only=True):
             language=self.language,
             seed=self.seed,
             progress=progress,
+            check_leaks=False,
         )
 
 

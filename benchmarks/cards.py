@@ -29,7 +29,7 @@ from chartrisk import logs
 from chartrisk.database import open_database
 from chartrisk.ehr.settings import CdsCaller, Ehr
 from chartrisk.serving.web import serve_http
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.fhir.settings import FhirSource
 from db.log.events import read_prediction
 from mappers.prediction import Subject

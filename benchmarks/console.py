@@ -26,7 +26,7 @@ from chartrisk.console.access.sessions import open_session
 from chartrisk.console.access.viewer import ROLES, Viewer
 from chartrisk.database import open_database
 from chartrisk.serving.supervisor import supervised
-from chartrisk.site import Site, is_site
+from chartrisk.site.folder import Site, is_site
 from db.server import embedded
 
 STAYS = 100_000

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from time import process_time
 
-from chartrisk.knowledge import load_catalogue
-from chartrisk.text_rules import load_text_rules
+from chartrisk.site.knowledge import load_catalogue
+from chartrisk.site.text_rules import load_text_rules
 from mappers.facts import Identifier, Note
 from mappers.task import TextPolicy
 from mappers.text.stream import TextReader

@@ -25,7 +25,7 @@ import psycopg
 from chartrisk.database import Database, open_database
 from chartrisk.serving.roles import roles_needed
 from chartrisk.serving.supervisor import supervised
-from chartrisk.site import Site, create_site
+from chartrisk.site.folder import Site, create_site
 from connectors.mllp.framing import frame
 
 CONNECTIONS = (1, 8, 32)

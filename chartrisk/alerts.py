@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, Engine, exc
 
 from chartrisk.etl.scheduler import Job
-from chartrisk.settings import Settings
+from chartrisk.site.settings import Settings
 from connectors.webhook import post_json
 from db import health, models, sources
 from db.connection import Lock, clock, try_lock

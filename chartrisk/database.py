@@ -10,7 +10,7 @@ import psycopg
 from msgspec import Struct
 from sqlalchemy import Engine, exc
 
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db.connection import connect
 from db.server import embedded
 from db.server.roles import ROLES, Role

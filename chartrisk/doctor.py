@@ -10,8 +10,8 @@ from pathlib import Path
 from sqlalchemy import text
 
 from chartrisk.database import open_database
-from chartrisk.settings import Destination
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
+from chartrisk.site.settings import Destination
 from connectors.fhir.doctor import Finding, check_destination, check_source
 from connectors.fhir.settings import FhirDestination
 from connectors.mllp.client import Client

@@ -33,6 +33,6 @@ def shared(require):
 
 @pytest.fixture(scope="session")
 def catalogue():
-    from chartrisk.knowledge import load_catalogue
+    from chartrisk.site.knowledge import load_catalogue
 
     return load_catalogue(ROOT / "etc")

@@ -13,9 +13,9 @@ import msgspec
 from sqlalchemy import Engine
 
 from chartrisk.audit.pseudonyms import Pseudonyms
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
+from chartrisk.site.toml_files import require_known
 from chartrisk.tables.destination import check_destination
-from chartrisk.toml_files import require_known
 from db.audit.views import Selection, describe_views, read_view
 from db.log.events import log_access
 from mappers.errors import SettingsError

@@ -11,7 +11,7 @@ from chartrisk.audit.anchors import anchor_head
 from chartrisk.audit.purge.retention import apply_retention
 from chartrisk.etl.periodic import periodic
 from chartrisk.etl.scheduler import Job
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from mappers.errors import ChartriskError
 
 log = structlog.get_logger()

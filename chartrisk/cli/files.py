@@ -54,8 +54,8 @@ def send(
 
 
 def _address(to: str | None, folder: Path | None) -> tuple[str, int]:
-    from chartrisk.settings import default_port
-    from chartrisk.site import is_site
+    from chartrisk.site.folder import is_site
+    from chartrisk.site.settings import default_port
 
     if to:
         host, _, port = to.rpartition(":")

@@ -13,7 +13,7 @@ from chartrisk.cli.output import print_json, print_rows, printable
 from mappers.errors import UnreadableError
 
 if TYPE_CHECKING:
-    from chartrisk.site import Etc
+    from chartrisk.site.folder import Etc
     from mappers.messages import Mapped
 
 commands = typer.Typer()
@@ -40,7 +40,7 @@ def inspect(
 ) -> None:
     """Show what the mappers make of HL7 or FHIR files. Needs no site or database."""
     from chartrisk.inspection import fact_rows, summary
-    from chartrisk.site import SHIPPED_ETC, Etc, is_site
+    from chartrisk.site.folder import SHIPPED_ETC, Etc, is_site
     from connectors.files import list_files
 
     etc = open_site(folder) if folder or is_site(Path.cwd()) else Etc(SHIPPED_ETC.parent)
@@ -76,7 +76,7 @@ def _read(
     from msgspec.structs import replace
 
     from chartrisk.reading import read_message
-    from chartrisk.toml_files import convert
+    from chartrisk.site.toml_files import convert
     from connectors.files import MessageFile
     from connectors.mllp.admission import to_inbound
     from connectors.mllp.feed import Feed

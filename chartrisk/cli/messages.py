@@ -186,8 +186,8 @@ def list_unmapped(
     folder: SiteOption = None,
 ) -> None:
     """List unmapped codes and units, the most frequent first, each with a suggested item."""
-    from chartrisk.code_maps import write_draft
     from chartrisk.database import open_database
+    from chartrisk.site.code_maps import write_draft
     from db.messages import count_unmapped
     from mappers.labs.suggest import suggest
 

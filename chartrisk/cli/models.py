@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
     from chartrisk.registry.gates import Gate
-    from chartrisk.site import Site
+    from chartrisk.site.folder import Site
     from db.models import Change
 
 commands = typer.Typer()

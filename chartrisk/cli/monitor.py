@@ -35,7 +35,7 @@ def monitor(
     """Report on the live and shadow models: accuracy as outcomes mature, alert volume and drift."""
     from chartrisk.database import open_database
     from chartrisk.monitoring.report import report
-    from chartrisk.toml_files import require_known
+    from chartrisk.site.toml_files import require_known
     from db import models
     from db.connection import clock
 

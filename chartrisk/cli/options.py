@@ -11,7 +11,7 @@ import typer
 from mappers.errors import SettingsError
 
 if TYPE_CHECKING:
-    from chartrisk.site import Site
+    from chartrisk.site.folder import Site
 
 SiteOption = Annotated[
     Path | None,
@@ -31,7 +31,7 @@ def choose_site(folder: Path | None) -> None:
 
 def open_site(folder: Path | None) -> "Site":
     from chartrisk import logs
-    from chartrisk.site import Site
+    from chartrisk.site.folder import Site
 
     logs.configure()
     return Site(folder or Path.cwd())

@@ -15,7 +15,7 @@ from chartrisk.cli.output import print_json
 
 if TYPE_CHECKING:
     from chartrisk.database import Database
-    from chartrisk.site import Site
+    from chartrisk.site.folder import Site
 
 commands = typer.Typer()
 
@@ -48,7 +48,7 @@ def init(
     """Make a site folder that `serve` runs as it is."""
     import shlex
 
-    from chartrisk.site import create_site
+    from chartrisk.site.folder import create_site
 
     kind: Literal["test", "production"] = "test" if test else "production"
     create_site(folder, kind)

@@ -1,7 +1,7 @@
 """Where a browser finds the console."""
 
 from chartrisk.console.access.sessions import is_secure
-from chartrisk.settings import Http, Settings
+from chartrisk.site.settings import Http, Settings
 
 
 def console_url(http: Http, port: int | None = None) -> str:

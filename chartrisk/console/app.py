@@ -10,7 +10,7 @@ from chartrisk.console.pages.clinical import encounter, ward
 from chartrisk.console.pages.operations import codes, identities, messages, status
 from chartrisk.console.rendering import STATIC
 from chartrisk.console.routing import Gate
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 
 _PARTS = (signing_in, accounts, ward, encounter, status, messages, codes, identities, models, logs, chain)
 PAGES = [page for module in _PARTS for page in module.pages]

@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from chartrisk.console.access.sessions import Session, bearer_token
 from chartrisk.console.access.viewer import Viewer
 from chartrisk.console.rendering import render
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db.connection import clock
 from db.console.sessions import leave_notice
 from db.log.events import log_access

@@ -19,7 +19,7 @@ from chartrisk.console.access.sessions import is_secure, recognise
 from chartrisk.console.access.viewer import Role
 from chartrisk.console.calls import REFRESHED, Call, RefusalError, go_to
 from chartrisk.logs import describe
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from mappers.errors import ChartriskError, SettingsError
 
 log = structlog.get_logger()

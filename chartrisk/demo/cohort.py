@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import count
 from pathlib import Path
 
-from chartrisk.toml_files import convert, read_toml
+from chartrisk.site.toml_files import convert, read_toml
 from mappers.hl7.times import format_time
 from mappers.labs.catalogue import Catalogue
 from mappers.task import Section

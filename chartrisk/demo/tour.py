@@ -24,7 +24,7 @@ from chartrisk.registry.gates import gates_of
 from chartrisk.registry.lookup import find_model
 from chartrisk.serving.roles import roles_needed
 from chartrisk.serving.supervisor import supervised
-from chartrisk.site import Site, create_site
+from chartrisk.site.folder import Site, create_site
 from connectors.mllp.client import Client
 from db import backlog
 from db.connection import make_engine

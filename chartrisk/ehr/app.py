@@ -8,7 +8,7 @@ from chartrisk.ehr.cds_hooks import CdsService
 from chartrisk.ehr.fhir import fhir_routes
 from chartrisk.ehr.oidc import OidcSignIn
 from chartrisk.ehr.smart import SmartLaunch
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 
 
 def ehr_routes(site: Site, engine: Engine) -> list[Route]:

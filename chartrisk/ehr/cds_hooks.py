@@ -21,7 +21,7 @@ from chartrisk.console.pages.clinical.results import highest_band
 from chartrisk.ehr.links import card_link
 from chartrisk.ehr.patients import Match, NoMatchError, Opened, match
 from chartrisk.ehr.settings import CdsCaller
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.fhir.rest.resources import Json
 from connectors.oauth.exchange import RefusedError, UnavailableError, fetch, read_patient
 from connectors.oauth.tokens import LEEWAY_SECONDS, Keys, read_key_file, unverified, verified

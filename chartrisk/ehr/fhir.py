@@ -17,7 +17,7 @@ from chartrisk.console.calls import RefusalError
 from chartrisk.console.routing import MAX_BODY_BYTES
 from chartrisk.ehr import resources, search
 from chartrisk.ehr.records import Result
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.fhir.rest.resources import Json
 from db.log.events import log_access
 from mappers.errors import UnreadableError

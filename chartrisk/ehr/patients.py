@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from chartrisk.ehr.records import Record, Result, load_record
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.fhir.rest.resources import Json, canonical
 from db.ehr.results import charts_named, charts_of_resource
 from mappers.chart.resolve import Person

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from msgspec.structs import replace
 
 from chartrisk.ehr.records import Result
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.fhir.rest.resources import Json
 from mappers.chart.resolve import Stay
 from mappers.chart.visits import RESOURCE

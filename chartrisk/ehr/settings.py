@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from chartrisk.console.access.viewer import Role
-from chartrisk.toml_files import require_known
+from chartrisk.site.toml_files import require_known
 from connectors.fhir.settings import FhirSource, rooted
 from connectors.oauth.settings import Issuer, Provider, check_url
 from mappers.errors import SettingsError

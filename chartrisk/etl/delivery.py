@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Engine
 
 from chartrisk.logs import describe
-from chartrisk.settings import Destination
+from chartrisk.site.settings import Destination
 from connectors.delivery import DeliveryError, Sender
 from connectors.fhir.settings import FhirDestination
 from connectors.mllp.sender import OruDestination, OruSender

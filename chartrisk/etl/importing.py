@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import Engine
 
 from chartrisk.etl.mapping import Mapper
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.fhir.incoming.source import inbound_bytes
 from connectors.files import MessageFile
 from connectors.mllp.admission import to_inbound

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Engine
 
 from chartrisk.logs import describe
 from chartrisk.reading import read_message
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import facts, inbox, scoring, sources
 from db.inbox import Pending, Verdict
 from mappers.errors import SettingsError, UnreadableError

@@ -9,7 +9,7 @@ import msgspec
 from cachetools import LRUCache
 from sqlalchemy import Connection, Engine
 
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import models
 from db.log.chain import last_purge
 from inference.bundle import Bundle, Manifest

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, exc
 
 from chartrisk.etl.registry import Registry
 from chartrisk.logs import describe
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import facts, health, inbox, models, outbox, scoring
 from db.connection import clock
 from db.log.events import log_predictions

@@ -10,7 +10,7 @@ import structlog
 from sqlalchemy import Engine
 
 from chartrisk.etl.scheduler import Job
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.fhir.incoming.census import CensusPatient, poll_census
 from connectors.fhir.incoming.fetching import fetch
 from connectors.fhir.incoming.polling import Polled, poll

@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 from sqlalchemy import Engine
 
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from chartrisk.tables.destination import checkpoints_beside
 from db import facts, models
 from db.connection import clock

@@ -15,7 +15,7 @@ from chartrisk import logs
 from chartrisk.database import open_database
 from chartrisk.etl.training import gather_examples, train_task
 from chartrisk.monitoring.retraining import why_not
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import models
 from inference import drift
 from inference.bundle import Manifest

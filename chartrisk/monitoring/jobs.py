@@ -11,7 +11,7 @@ from chartrisk.etl.periodic import periodic
 from chartrisk.etl.scheduler import Job
 from chartrisk.logs import describe
 from chartrisk.monitoring.retraining import retrain
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import models, reports
 from db.connection import clock
 from mappers.prediction import Mode

@@ -12,7 +12,7 @@ from chartrisk.monitoring.inputs.changes import Series, changes
 from chartrisk.monitoring.prospective import observed
 from chartrisk.monitoring.reception import Reception, reception
 from chartrisk.monitoring.volume import Volume, volume
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import models
 from mappers.episodes.builder import Definition
 from mappers.prediction import Mode

@@ -8,7 +8,7 @@ from datetime import timedelta
 import structlog
 from sqlalchemy import Connection, Engine
 
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import models
 from db.connection import clock
 

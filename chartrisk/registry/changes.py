@@ -6,8 +6,8 @@ from sqlalchemy import Connection
 
 from chartrisk.registry.gates import Gate
 from chartrisk.registry.lookup import definition_of, find_model, manifest_of
-from chartrisk.site import Site
-from chartrisk.toml_files import require_known
+from chartrisk.site.folder import Site
+from chartrisk.site.toml_files import require_known
 from db import models
 from db.connection import Lock, lock
 from db.models import Change, Registered

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import models
 from db.connection import clock
 from mappers.task import Gates

@@ -6,7 +6,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from chartrisk.etl.training import DEFINITION
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from chartrisk.tables.destination import check_destination
 from db import models
 from db.log.events import log_access

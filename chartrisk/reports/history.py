@@ -13,7 +13,7 @@ from chartrisk.etl.registry import Registry
 from chartrisk.etl.training import Progress, history
 from chartrisk.registry.lookup import find_model
 from chartrisk.reports.plan import Cohort, Plan, evaluate_fixed, evaluate_procedure
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import models
 from inference.bundle import Bundle
 from inference.evaluation.evidence import Evaluation, Subject

@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy import Engine
 
 from chartrisk.alerts import monitoring_findings
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import backlog, health
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from chartrisk.database import Database
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db.connection import Channel
 
 # Called once, with the address of each port that the role listens on.

@@ -18,7 +18,7 @@ from chartrisk.console.app import console_routes
 from chartrisk.ehr.app import ehr_routes
 from chartrisk.logs import describe
 from chartrisk.serving.metrics import SiteMetrics
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.fhir.incoming.hook import Notice, receive
 from connectors.fhir.rest.keys import jwks
 from connectors.fhir.settings import FhirDestination, FhirSource

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from chartrisk.alerts import Alerter
 from chartrisk.database import open_database
 from chartrisk.serving.metrics import SiteMetrics
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db.connection import make_engine
 from db.reports import save_report
 from tests.chartrisk.sites import eventually

@@ -1,6 +1,6 @@
 from chartrisk.database import open_database
 from chartrisk.etl.registry import Registry
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import models
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from chartrisk.code_maps import Draft, write_draft
-from chartrisk.knowledge import load_catalogue
+from chartrisk.site.code_maps import Draft, write_draft
+from chartrisk.site.knowledge import load_catalogue
 from connectors.tables import read_table
 from mappers.errors import SettingsError
 from mappers.facts import Code

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from chartrisk.database import open_database
 from chartrisk.etl import mapping, scoring
 from chartrisk.etl.sources import store
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.mllp.admission import to_inbound
 from mappers.facts import Identifier
 from tests.chartrisk.sites import eventually

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from chartrisk.cli import app
 from chartrisk.database import open_database
 from chartrisk.etl.training import corpus, gather_examples
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from mappers.errors import ChartriskError, SettingsError
 from tests.chartrisk.sites import SiteFolder, json_lines
 from tests.chartrisk.test_jobs import Jobs

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from chartrisk.reading import read_message
-from chartrisk.site import SHIPPED_ETC, Etc
+from chartrisk.site.folder import SHIPPED_ETC, Etc
 from mappers.chart.resolve import resolve
 from mappers.episodes.builder import Definition, StreamBuilder
 from mappers.episodes.window import spans

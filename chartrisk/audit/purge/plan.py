@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Engine
 from chartrisk.audit.purge import files
 from chartrisk.audit.purge.excision import fhir_without, hl7_without
 from chartrisk.reading import read_message
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.ndjson import FileDestination
 from db import facts
 from db.audit import purging

@@ -15,7 +15,7 @@ from chartrisk.audit.purge.plan import (
     still_in_care,
     without,
 )
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import facts
 from db.audit import purging
 from mappers.chart.resolve import Person

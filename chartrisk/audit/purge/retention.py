@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Engine
 
 from chartrisk.audit.purge.plan import carry_out, make_plan, resolve_charts, still_in_care
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import inbox
 from db.audit import purging
 from db.connection import clock

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from chartrisk.console.access.accounts import viewer_of
 from chartrisk.console.access.keys import digest, new_secret, signature
 from chartrisk.console.access.viewer import Viewer
-from chartrisk.settings import Http
+from chartrisk.site.settings import Http
 from db.console import accounts, sessions
 from db.log.events import log_access
 

@@ -1,7 +1,7 @@
 import pytest
 
 from chartrisk.database import open_database
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from tests.chartrisk.audit.ward import Ward
 
 

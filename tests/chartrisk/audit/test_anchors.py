@@ -2,7 +2,7 @@ import pytest
 
 from chartrisk.audit.anchors import FILE, anchor_head, verify
 from chartrisk.audit.jobs import audit_jobs
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db.log.events import log_model_event
 from mappers.errors import ChartriskError
 

@@ -9,7 +9,7 @@ from chartrisk.etl.delivery import Courier, make_sender
 from chartrisk.etl.mapping import Mapper
 from chartrisk.etl.scoring import ChartScorer
 from chartrisk.etl.sources import store
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.fhir.incoming.source import inbound_bytes
 from connectors.mllp.admission import to_inbound
 from db.server.programs import installed_bin

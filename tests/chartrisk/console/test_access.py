@@ -10,7 +10,7 @@ from chartrisk.console.access import accounts, passwords
 from chartrisk.console.access.viewer import ROLES
 from chartrisk.console.app import PAGES
 from chartrisk.serving.web import serve_http
-from chartrisk.site import Site, create_site
+from chartrisk.site.folder import Site, create_site
 from tests.chartrisk.console.visitors import PASSWORD, Console, words
 from tests.chartrisk.sites import SiteFolder
 

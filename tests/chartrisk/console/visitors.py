@@ -16,7 +16,7 @@ from chartrisk.etl.delivery import Courier, make_sender
 from chartrisk.etl.mapping import Mapper
 from chartrisk.etl.scoring import ChartScorer
 from chartrisk.serving.web import make_app
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from db import inbox
 from mappers.messages import Inbound
 

@@ -9,7 +9,7 @@ import uvicorn
 
 from chartrisk.etl.mapping import Mapper
 from chartrisk.etl.sources import store
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
 from connectors.mllp.admission import to_inbound
 from mappers.messages import Inbound
 from tests.chartrisk.console.visitors import Console

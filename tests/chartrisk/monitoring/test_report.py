@@ -17,8 +17,8 @@ from chartrisk.monitoring.candidate import train_candidate
 from chartrisk.monitoring.jobs import monitoring_jobs
 from chartrisk.monitoring.report import Report, report
 from chartrisk.monitoring.retraining import retrain, why_not
-from chartrisk.settings import Monitoring
-from chartrisk.site import Site
+from chartrisk.site.folder import Site
+from chartrisk.site.settings import Monitoring
 from db import models, reports
 from tests.chartrisk.monitoring.ward import days_on, open_ward
 from tests.chartrisk.sites import SiteFolder

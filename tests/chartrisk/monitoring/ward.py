@@ -14,7 +14,7 @@ from chartrisk.etl.mapping import Mapper
 from chartrisk.etl.scoring import ChartScorer
 from chartrisk.etl.sources import store
 from chartrisk.etl.training import gather_examples, train_task
-from chartrisk.site import Site, create_site
+from chartrisk.site.folder import Site, create_site
 from connectors.mllp.admission import to_inbound
 from db import models
 from tests.chartrisk.sites import FEVER

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from chartrisk.site import create_site
+from chartrisk.site.folder import create_site
 from db.server import embedded
 from tests.chartrisk.sites import FEVER
 from tests.hospital import ARRIVAL, Child

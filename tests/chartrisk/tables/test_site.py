@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from chartrisk.demo.cohort import Cohort
-from chartrisk.site import create_site
+from chartrisk.site.folder import create_site
 
 
 def test_a_task_trains_on_the_site_s_history_and_stays_in_shadow(run, tmp_path, catalogue):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from chartrisk.text_rules import load_text_rules
+from chartrisk.site.text_rules import load_text_rules
 from mappers.task import TextPolicy
 from mappers.text.stream import TextReader
 

@@ -3,7 +3,7 @@ import shutil
 import msgspec
 import pytest
 
-from chartrisk.text_rules import load_text_rules
+from chartrisk.site.text_rules import load_text_rules
 from mappers.errors import SettingsError
 from mappers.task import TextPolicy
 from mappers.text.rules import TextRules

@@ -6,11 +6,11 @@ from functools import lru_cache
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from chartrisk.code_maps import write_draft
 from chartrisk.console.calls import Call
 from chartrisk.console.pages.operations.status import OPERATOR
 from chartrisk.console.pages.searching import ROWS
 from chartrisk.console.routing import Pages
+from chartrisk.site.code_maps import write_draft
 from db.console.logs import recent_skips
 from db.messages import count_unmapped
 from mappers.labs.suggest import Unmapped, suggest

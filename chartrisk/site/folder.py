@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from chartrisk.knowledge import load_catalogue
-from chartrisk.settings import Kind, load_settings
-from chartrisk.tasks import load_tasks
-from chartrisk.text_rules import load_text_rules
-from chartrisk.toml_files import require_known
+from chartrisk.site.knowledge import load_catalogue
+from chartrisk.site.settings import Kind, load_settings
+from chartrisk.site.tasks import load_tasks
+from chartrisk.site.text_rules import load_text_rules
+from chartrisk.site.toml_files import require_known
 from connectors.mllp.feed import Feed
 from mappers.episodes.builder import Definition
 from mappers.errors import SettingsError
@@ -21,7 +21,7 @@ from mappers.messages import Context, Format
 from mappers.task import ModelChoice, Task
 from mappers.text.rules import TextRules
 
-SHIPPED_ETC = Path(__file__).with_name("etc")
+SHIPPED_ETC = Path(__file__).parents[1] / "etc"
 
 
 def create_site(folder: Path, kind: Kind) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from chartrisk.toml_files import convert, read_toml, require_known
+from chartrisk.site.toml_files import convert, read_toml, require_known
 from inference.families import design_of
 from mappers.errors import SettingsError
 from mappers.labs.catalogue import Catalogue

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from chartrisk.toml_files import convert, read_toml
+from chartrisk.site.toml_files import convert, read_toml
 from mappers.errors import SettingsError
 from mappers.text.rules import TextRules
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from chartrisk.code_maps import read_code_maps
-from chartrisk.toml_files import convert, read_toml
+from chartrisk.site.code_maps import read_code_maps
+from chartrisk.site.toml_files import convert, read_toml
 from mappers.errors import SettingsError
 from mappers.labs.catalogue import IGNORE, Catalogue, Item, Procedure
 from mappers.labs.definitions import ItemDefinition, Scales, Units, build_item

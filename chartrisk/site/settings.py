@@ -11,7 +11,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from chartrisk.ehr.settings import Ehr
-from chartrisk.toml_files import convert, read_toml, require_known
+from chartrisk.site.toml_files import convert, read_toml, require_known
 from connectors.fhir.settings import FhirDestination, FhirSource, Secret, rooted
 from connectors.mllp.feed import Feed
 from connectors.mllp.sender import OruDestination

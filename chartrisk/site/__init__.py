@@ -1,0 +1,1 @@
+"""A site's folder, and the readers of the files that its team edits."""

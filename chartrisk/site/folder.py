@@ -31,7 +31,7 @@ def create_site(folder: Path, kind: Kind) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)
         # Not copytree, which would also copy the modes of a read-only installation.
-        for source in sorted(SHIPPED_ETC.rglob("*.*")):
+        for source in sorted(filter(Path.is_file, SHIPPED_ETC.rglob("*"))):
             copy = folder / "etc" / source.relative_to(SHIPPED_ETC)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)

@@ -1,21 +1,11 @@
 """Each role's main job on the demo site, in Chromium."""
 
 import re
-import shutil
 
 import pytest
 
 from mappers.wording import percentage
 from tests.chartrisk.console.visitors import PASSWORD, Console
-
-
-@pytest.fixture(scope="module")
-def browser(require):
-    require(chromium := shutil.which("chromium"), "needs Chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,7 @@ def read_code_maps(folder: Path, entries: Mapping[str, Item | Procedure]) -> lis
             place = f"{path}, line {line}"
             try:
                 if code := _confirmed(row, entries):
-                    identity = code.source.casefold(), system_name(code.system), code.code
+                    identity = _code_of(code)
                     earlier, first_place = mapped.get(identity, (code, place))
                     mapped[identity] = _joined(earlier, code, first_place), first_place
             except ValueError as error:
@@ -86,6 +86,27 @@ def write_draft(path: Path, unmapped: Sequence[Unmapped], catalogue: Catalogue) 
         writer.writerows([row.get(column, "") for column in (*present, *missing)] for row in added)
         _replace(path, text.getvalue())
     return Draft(len(added), sum(bool(row["item"]) for row in added), len(table.rows))
+
+
+def confirm(path: Path, sent: Unmapped, item: str, unit: str, catalogue: Catalogue) -> None:
+    """Adds one confirmed row to a map that only we write, unless it is wrong or contradicts another."""
+    row = _draft_row(sent, catalogue) | {"confirmed": "yes", "item": item, "unit": _guarded(unit), "note": ""}
+    entries: dict[str, Item | Procedure] = {**catalogue.items, **catalogue.procedures}
+    try:
+        added = _confirmed(row, entries)
+        for other in read_code_maps(path.parent, entries):
+            if added and _code_of(other) == _code_of(added):
+                _joined(other, added, "a code map")
+    except ValueError as error:
+        raise SettingsError(f"It cannot be confirmed: {error}") from None
+    text = io.StringIO()
+    earlier = [one for _, one in _rows(read_table(path, columns=_REQUIRED))] if path.exists() else []
+    csv.writer(text).writerows([COLUMNS, *([one[column] for column in COLUMNS] for one in (*earlier, row))])
+    _replace(path, text.getvalue())
+
+
+def _code_of(code: MappedCode) -> tuple[str, str, str]:
+    return code.source.casefold(), system_name(code.system), code.code
 
 
 def _rows(table: Table) -> Iterator[tuple[int, dict[str, str]]]:

@@ -254,7 +254,8 @@ def test_an_unmapped_code_is_drafted_confirmed_and_replayed(console, anyone):
     child = Child.here_now("LOCAL")
     console.hears(child.admit(), child.oru(10, "OBX|1|NM|X77^C-reactive protein^L||88|mg/L|||||F"))
     for address in ("/codes", "/codes?all=1"):
-        assert "1 C-reactive protein X77 L mg/L main crp" in words(anyone.get(address))
+        assert "1 C-reactive protein X77 L mg/L main" in words(anyone.get(address))
+        assert 'name="item" value="crp"' in anyone.get(address).text
     anyone.submit("/codes/draft")
     path = console.site.etc / "code-maps/site.csv"
     path.write_text(path.read_text().replace("\n,crp,", "\nyes,crp,"))
@@ -263,6 +264,20 @@ def test_an_unmapped_code_is_drafted_confirmed_and_replayed(console, anyone):
     console.work()
     assert "X77" not in words(anyone.get("/codes"))
     assert "88 mg/L" in words(anyone.get(encounter_of(anyone, child)))
+
+
+def test_an_operator_confirms_a_code_on_the_page_and_a_wrong_one_is_refused(console, anyone):
+    child = Child.here_now("LOCAL2")
+    console.hears(child.admit(), child.oru(10, "OBX|1|NM|007^Marker^L||7.7|odd|||||F"))
+    sent = {"source": "main", "system": "L", "code": "007", "name": "=Marker", "sent_unit": "odd"}
+    for wrong in ({"item": "crpp"}, {"item": "crp", "unit": "mmHg"}):
+        assert anyone.submit("/codes/confirm", **sent, **wrong).status_code == 400
+    assert "mapped; replay it" in words(anyone.submit("/codes/confirm", **sent, item="crp", unit="mg/dL"))
+    assert anyone.submit("/codes/confirm", **sent, item="wbc").status_code == 400
+    assert ",=" not in (console.site.etc / "code-maps/console.csv").read_text()
+    anyone.submit("/messages/replay", which="unmapped")
+    console.work()
+    assert "77 mg/L" in words(anyone.get(encounter_of(anyone, child)))
 
 
 def test_a_refused_delivery_is_shown_and_retried(console, anyone):

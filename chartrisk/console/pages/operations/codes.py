@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import lru_cache
 
+from msgspec import Struct
 from msgspec.structs import replace
 from starlette.responses import Response
 
@@ -10,15 +11,18 @@ from chartrisk.console.calls import Call
 from chartrisk.console.pages.operations.status import OPERATOR
 from chartrisk.console.pages.searching import ROWS
 from chartrisk.console.routing import Pages
-from chartrisk.site.code_maps import write_draft
+from chartrisk.site.code_maps import confirm, write_draft
+from db.connection import Lock, lock
 from db.console.logs import recent_skips
 from db.messages import count_unmapped
+from mappers.facts import Code
 from mappers.labs.suggest import Unmapped, suggest
 
 pages = Pages()
 
 _RECENT_MESSAGES = 5000
 _DRAFT = "code-maps/site.csv"
+_CONFIRMED = "code-maps/console.csv"
 
 _suggest = lru_cache(maxsize=4 * ROWS)(suggest)
 
@@ -44,7 +48,31 @@ def unmapped(call: Call) -> Response:
         for one in found[:ROWS]
     ]
     data = {"codes": codes, "total": len(found), "newest_messages": None if is_whole else _RECENT_MESSAGES}
-    return call.page("operations/codes.html", data, draft=_DRAFT)
+    return call.page(
+        "operations/codes.html", data, draft=_DRAFT, keys=[*catalogue.items, *catalogue.procedures, "ignore"]
+    )
+
+
+class Confirmation(Struct):
+    source: str
+    item: str
+    code: str = ""
+    system: str = ""
+    name: str = ""
+    sent_unit: str = ""
+    unit: str = ""
+
+
+@pages.post("/codes/confirm", OPERATOR)
+def confirm_code(call: Call) -> Response:
+    site, typed = call.site.reloaded(), call.fields(Confirmation)
+    sent = Unmapped(typed.source, Code(typed.code, typed.system, typed.name), typed.sent_unit, 0)
+    lock(call.connection, Lock.JOB, _CONFIRMED)
+    confirm(site.etc / _CONFIRMED, sent, typed.item.strip(), typed.unit.strip(), site.catalogue)
+    call.saw("confirm code", _CONFIRMED)
+    return call.done(
+        "/codes", f"Confirmed in etc/{_CONFIRMED}. Replay the messages to apply it to earlier results."
+    )
 
 
 @pages.post("/codes/draft", OPERATOR)

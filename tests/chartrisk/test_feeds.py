@@ -35,6 +35,7 @@ def test_every_corpus_message_is_answered_and_accounted_for(shared, tmp_path):
     messages = [raw for path in list_files([shared / "corpus/hl7"]) for _, raw in MessageFile(path, 1 << 25)]
     with site.serving() as served, hl7.client.MLLPClient("127.0.0.1", served.ports["main"]) as client:
         codes = Counter(read_ack(client.send(frame(raw)).strip(b"\x0b\x1c\r")).code for raw in messages)
+        served.settle()
         stored = mapped(site)
     assert len(messages) > 260
     assert codes == {"AA": len(messages)}
